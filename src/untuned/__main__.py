@@ -1,0 +1,3 @@
+from untuned.cli.main import main
+
+main()

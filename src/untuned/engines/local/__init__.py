@@ -1,0 +1,1 @@
+"""Runs a model in this process: one loop over the ONNX Runtime and transformers runners."""

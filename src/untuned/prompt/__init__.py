@@ -1,0 +1,1 @@
+"""Builds the text a model continues. Pure: no files, no network, no model weights."""

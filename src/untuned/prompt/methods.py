@@ -1,0 +1,48 @@
+"""A method is data: where demos come from, their budgets and the template."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from untuned.prompt.templates import DEFAULT, PAPER, Template, parse_template
+from untuned.settings import Settings
+
+SHORT_CONTEXT = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """A fixed head of demos, then a tail chosen for the question. Either may be empty."""
+
+    template: Template
+    head_tokens: int = 0
+    tail_tokens: int = 0
+    tail: Literal["retrieved", "random"] = "retrieved"
+    candidates: int = 20
+    demo_tokens: int = 500
+    fills_tail: bool = False
+    """Whether to go on to shorter demos after one that does not fit. The paper stops."""
+    short_tail_tokens: int | None = None
+    """The tail's budget in a context of at most 2,048 tokens, where that differs."""
+
+
+_PAPER = Method(PAPER, tail_tokens=3000, short_tail_tokens=1000)
+METHODS = {
+    "fast": Method(DEFAULT, head_tokens=1200, tail_tokens=512, fills_tail=True),
+    "paper": _PAPER,
+    "static": Method(DEFAULT, head_tokens=1200),
+    "random": replace(_PAPER, tail="random"),
+    "zero-shot": Method(PAPER),
+}
+
+
+def method_for(settings: Settings, context: int) -> Method:
+    """The named method, with the budgets and template that the settings change."""
+    method = METHODS[settings.method]
+    if context <= SHORT_CONTEXT and method.short_tail_tokens:
+        method = replace(method, tail_tokens=method.short_tail_tokens)
+    if settings.template is not None:
+        method = replace(method, template=parse_template(settings.template))
+    for budget in ("head_tokens", "tail_tokens", "demo_tokens"):
+        if (tokens := getattr(settings, budget)) is not None:
+            method = replace(method, **{budget: tokens})
+    return method
