@@ -1,7 +1,7 @@
 """The model's tokenizer, set so that users' text is only ever text."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import tokenizers
@@ -47,6 +47,16 @@ class Tokenizer:
     def special_ids(self, name: str) -> tuple[int, ...]:
         found = self.backend.token_to_id(self.special(name) or "")
         return () if found is None else (found,)
+
+    @cached_property
+    def chat_template(self) -> str | None:
+        """The Jinja source of a fine-tuned model's own prompt format."""
+        if (path := self.folder / "chat_template.jinja").exists():
+            return path.read_text(encoding="utf-8", errors="replace")
+        found = self.config.get("chat_template")
+        if isinstance(found, list):
+            found = {one["name"]: one["template"] for one in found}.get("default")
+        return found
 
     def _count(self, text: str) -> int:
         return len(self.encode_plain(text))
