@@ -1,0 +1,65 @@
+"""A report as a terminal table, as Markdown and as JSON."""
+
+import json
+import re
+import shutil
+import textwrap
+from dataclasses import asdict
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from untuned.evals.render.document import Document, Table
+
+_MARKUP = re.compile(r"[\\`*<>\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_NOTE_WIDTH = 100
+
+
+def as_terminal(document: Document) -> str:
+    # In a pipe there is no width to fit, and a row that stays on one line can be searched.
+    width = shutil.get_terminal_size(fallback=(1000, 24)).columns
+    blocks = []
+    for table in document.tables:
+        blocks += [f"{table.title}\n{_grid(table, width)}", *_wrapped(table, width)]
+    return "\n\n".join([*blocks, *_wrapped(document, width)]) + "\n"
+
+
+def as_markdown(document: Document) -> str:
+    blocks = [f"# {_escaped(document.title)}"]
+    for table in document.tables:
+        rows = [
+            [_escaped(column.name) for column in table.columns],
+            ["---", *["---:"] * (len(table.columns) - 1)],
+            *([_escaped(text) for text in row] for row in table.texts),
+        ]
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        blocks += [f"## {_escaped(table.title)}", lines, *map(_escaped, table.notes)]
+    return "\n\n".join([*blocks, *map(_escaped, document.notes)]) + "\n"
+
+
+def as_json(document: Document) -> str:
+    return json.dumps(document.data, ensure_ascii=False, allow_nan=False, default=asdict) + "\n"
+
+
+def _grid(table: Table, width: int) -> str:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(table.columns):
+        grid.add_column(Text(column.name), justify="right" if index else "left", overflow="fold")
+    for row in table.texts:
+        grid.add_row(*map(Text, row))
+    console = Console(width=width, color_system=None)
+    with console.capture() as captured:
+        console.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _wrapped(part: Table | Document, width: int) -> list[str]:
+    return [textwrap.fill(note, min(width, _NOTE_WIDTH)) for note in part.notes]
+
+
+def _escaped(text: str) -> str:
+    # Brackets around an interval make no link, so they stay readable.
+    parts = re.split(r"(\[[-+\d., ]+\]$)", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", parts[0]) + "".join(parts[1:])
