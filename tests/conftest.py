@@ -4,6 +4,8 @@ import pytest
 from hypothesis import settings
 from support import SMALL_MODEL
 
+pytest_plugins = ["servers"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,0 +1,87 @@
+"""Real model servers on loopback, each started once a session. A fixture gives its URL."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx2
+import pytest
+from support import INSTRUCT_MODEL, ROOT, SMALL_MODEL
+
+TOOLS = ROOT / ".tools"
+CONTEXT = 2048
+"""Tokens that one request may hold on each server of the base model."""
+
+
+def tool(path, installer="install-test-servers"):
+    """A file under .tools/. Without it the test is skipped, except in CI, where it fails."""
+    if not (TOOLS / path).exists():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f".tools/{path} is missing; run scripts/{installer}")
+    return TOOLS / path
+
+
+def gguf_file(model):
+    return tool(f"models/{model.split('/')[1]}.gguf")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(command, port, folder, ready="/health", env=None):
+    """Start a server, yield its URL once it answers, and end it with all of its children."""
+    url, log = f"http://127.0.0.1:{port}", folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | (env or {}),
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + 600
+        while not _answers(url + ready):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"The server did not start:\n{log.read_text()[-3000:]}")
+            time.sleep(0.1)
+        yield url
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _answers(url):
+    try:
+        return httpx2.get(url, trust_env=False, verify=False).is_success
+    except httpx2.TransportError:
+        return False
+
+
+def run_llama_server(file, folder, *flags, context=CONTEXT, slots=2):
+    port = free_port()
+    command = [tool("llama.cpp/bin/llama-server"), "--model", file, "--offline", "--no-webui"]
+    command += ["--host", "127.0.0.1", "--port", port, "--no-warmup", "--threads", 1]
+    command += ["--ctx-size", context * slots, "--parallel", slots, *flags]
+    return running(command, port, folder)
+
+
+@pytest.fixture(scope="session")
+def instruct_server(tmp_path_factory):
+    """llama-server with SmolLM2-135M-Instruct, under any model name. The URL ends in /v1."""
+    folder = tmp_path_factory.mktemp("instruct")
+    with run_llama_server(gguf_file(INSTRUCT_MODEL), folder, context=4096) as url:
+        yield f"{url}/v1"
+
+
+@pytest.fixture(scope="session")
+def llama_server(tmp_path_factory):
+    with run_llama_server(gguf_file(SMALL_MODEL), tmp_path_factory.mktemp("llama")) as url:
+        yield url
