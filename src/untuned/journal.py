@@ -9,7 +9,7 @@ import os
 import reprlib
 import threading
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from io import BufferedIOBase
 from pathlib import Path
@@ -32,10 +32,16 @@ class Journal:
     """Opens `path` for one writer. `records` holds what earlier runs finished.
 
     A file made with other `settings` is refused, unless only those named in `ignore` differ.
+    One whose records are `worthless` is started afresh instead.
     """
 
     def __init__(
-        self, path: str | Path, kind: str, settings: Mapping[str, Any], ignore: Collection[str] = ()
+        self,
+        path: str | Path,
+        kind: str,
+        settings: Mapping[str, Any],
+        ignore: Collection[str] = (),
+        worthless: Callable[[list[Entry]], bool] = lambda records: False,
     ) -> None:
         self.path = Path(path).resolve()
         if self.path.suffix == ".gz" or (self.path.exists() and not self.path.is_file()):
@@ -51,12 +57,18 @@ class Journal:
                 raise DataError(
                     f"Another run is writing to {path}. Wait for it, or choose another file."
                 ) from error
-            if not self.path.exists() or not self.path.stat().st_size:
+            self.records: list[Entry] = []
+            end = 0
+            if self.path.exists() and self.path.stat().st_size:
+                with self.path.open("rb") as file:
+                    saved, records, length = _parse(file, path, kind)
+                if not worthless(records):
+                    _refuse_changes(path, saved, json.loads(header)["settings"], ignore)
+                    self.records, end = records, length
+            if not end:
                 with replacing(self.path) as scratch:
-                    scratch.write_bytes(header)
+                    end = scratch.write_bytes(header)
             self._file = stack.enter_context(self.path.open("r+b"))
-            saved, self.records, end = _parse(self._file, path, kind)
-            _refuse_changes(path, saved, json.loads(header)["settings"], ignore)
             self._file.truncate(end)
             self._file.seek(end - 1)
             if self._file.read(1) != b"\n":
@@ -65,8 +77,11 @@ class Journal:
 
     def append(self, record: Mapping[str, Any]) -> None:
         """Add one record. It is on disk when this returns; `records` does not grow."""
+        self.extend([record])
+
+    def extend(self, records: Iterable[Mapping[str, Any]]) -> None:
         with self._writing:
-            self._file.write(_line(record))
+            self._file.writelines(map(_line, records))
             self._file.flush()
             os.fsync(self._file.fileno())
 
