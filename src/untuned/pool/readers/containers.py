@@ -53,6 +53,10 @@ def file_records(file: File, named: Named, plain_text: bool = False) -> Iterator
         raise DataError(
             f"{file.name} is a damaged or incomplete gzip file ({error}). Get a new copy."
         ) from error
+    except UnicodeError as error:
+        raise DataError(
+            f"{file.name} is damaged text ({error}). Save it again as UTF-8."
+        ) from error
     except OSError as error:
         raise DataError(f"Cannot read {file.name}: {error.strerror or error}.") from error
 
@@ -61,14 +65,14 @@ def _text_records(data: BinaryIO, suffix: str, named: Named, plain_text: bool) -
     with open_text(data) as text:
         start = text.read(1 << 18)
         text.seek(0)
+        if "\0" in start[:16]:
+            raise Broken("it is not JSON, a table or Parquet. If it is text, save it as UTF-8.")
         if _JSON_START.match(start):
             yield from json_records(text, named)
         elif find_delimiter(start, named)[1] or suffix in (".csv", ".tsv"):
             yield from delimited_records(lines_of(text), start, named)
         elif suffix in _JSON_SUFFIXES:
             yield from json_records(text, named)
-        elif "\0" in start:
-            raise Broken("it is not text. Give JSON, CSV, xlsx or Parquet.")
         elif plain_text:
             numbered = enumerate(map(str.strip, lines_of(text)), 1)
             yield from (Record(number, line) for number, line in numbered if line)

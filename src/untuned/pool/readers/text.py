@@ -1,6 +1,8 @@
 """Turns a file's bytes into text."""
 
+import codecs
 import io
+import logging
 import re
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
@@ -8,11 +10,49 @@ from typing import BinaryIO, TextIO
 from untuned.pool.readers.record import MAX_RECORD_CHARACTERS, Broken, too_large
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_SAMPLE_BYTES = 1 << 16
+# What Excel saves CSV as in the largest regions. Given more, the detector garbles Western text.
+_SPREADSHEET_ENCODINGS = ["cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5"]
 
 
 def open_text(data: BinaryIO) -> TextIO:
     """Bytes that do not decode become surrogates, so that `check_decoded` can name their line."""
-    return io.TextIOWrapper(data, "utf-8-sig", errors="surrogateescape", newline="")
+    encoding = _encoding(_sample(data))
+    if not encoding.startswith("utf"):
+        logging.getLogger("untuned").warning(
+            "The file is not UTF-8, and is read as %s. If letters look wrong, save it as UTF-8.",
+            encoding,
+        )
+    return io.TextIOWrapper(data, encoding, errors="surrogateescape", newline="")
+
+
+def _sample(data: BinaryIO) -> bytes:
+    """The first lines that are not plain ASCII, however late in the file they come."""
+    sample = b""
+    while len(sample) < _SAMPLE_BYTES and (block := data.read(_SAMPLE_BYTES)):
+        if not block.isascii():
+            # Ending on a line's end keeps the last character whole.
+            lines = (block + data.readline(_SAMPLE_BYTES)).splitlines(keepends=True)
+            sample += b"".join(line for line in lines if not line.isascii())
+    data.seek(0)
+    return sample
+
+
+def _encoding(sample: bytes) -> str:
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # UTF-8 is never left to a guess: one damaged byte would garble every accent in the file.
+    text = sample.decode(errors="surrogateescape")
+    damaged = len(_UNDECODED.findall(text))
+    sound = len(text) - len(text.encode("ascii", "ignore")) - damaged
+    if damaged <= 2 * sound:
+        return "utf-8-sig"
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(sample, cp_isolation=_SPREADSHEET_ENCODINGS)
+    plausible = [name for match in matches for name in match.could_be_from_charset]
+    # A few accents fit several code pages, and this one is by far the most common.
+    return plausible[0] if plausible and "cp1252" not in plausible else "cp1252"
 
 
 def check_decoded(text: str, first_line: int) -> None:
