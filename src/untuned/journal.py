@@ -63,7 +63,7 @@ class Journal:
                 with self.path.open("rb") as file:
                     saved, records, length = _parse(file, path, kind)
                 if not worthless(records):
-                    _refuse_changes(path, saved, json.loads(header)["settings"], ignore)
+                    refuse_changes(path, saved, settings, ignore)
                     self.records, end = records, length
             if not end:
                 with replacing(self.path) as scratch:
@@ -158,7 +158,10 @@ def _parse(file: Iterable[bytes], path: str | Path, kind: str) -> tuple[Entry, l
     return header["settings"], records, end
 
 
-def _refuse_changes(path: str | Path, saved: Entry, given: Entry, ignore: Collection[str]) -> None:
+def refuse_changes(
+    path: str | Path, saved: Entry, settings: Mapping[str, Any], ignore: Collection[str]
+) -> None:
+    given = json.loads(_line(dict(settings)))
     brief = reprlib.Repr()
     brief.maxstring = 80
     changes = [

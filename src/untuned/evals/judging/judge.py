@@ -24,7 +24,7 @@ from untuned.evals.judging.verdicts import (
     read_verdicts,
     verdict_record,
 )
-from untuned.journal import Entry, Journal, is_journal
+from untuned.journal import Entry, Journal, read_journal, refuse_changes
 from untuned.settings import Settings
 
 # A server may move and a file be renamed. The answers themselves are checked by their hashes.
@@ -107,7 +107,13 @@ class Judging:
 
     def preview(self) -> list[Call]:
         """State and return the calls that `run` would make, without making any."""
-        return self._plan(read_verdicts(self._output).pairs if is_journal(self._output) else ())
+        path = Path(self._output)
+        if path.is_file() and path.stat().st_size:
+            saved, records = read_journal(path, KIND)
+            if not _has_no_reply(records):
+                refuse_changes(path, saved, self._settings, _MAY_CHANGE)
+                return self._plan(our_verdicts(path, saved, records).pairs)
+        return self._plan(())
 
     def run(self) -> Comparison:
         """Make the missing calls, and those that failed before. Returns the whole file."""
