@@ -43,6 +43,7 @@ def method_for(settings: Settings, context: int) -> Method:
     if settings.template is not None:
         method = replace(method, template=parse_template(settings.template))
     for budget in ("head_tokens", "tail_tokens", "demo_tokens"):
-        if (tokens := getattr(settings, budget)) is not None:
+        # A budget resizes a part and never adds one: zero-shot must stay without demos.
+        if (tokens := getattr(settings, budget)) is not None and getattr(method, budget):
             method = replace(method, **{budget: tokens})
     return method
