@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from untuned.engines.remote.address import OPENAI_URL, Address
-from untuned.engines.remote.client import Client, Json
+from untuned.engines.remote.client import Client, Json, clean_text
 from untuned.errors import InputError
 from untuned.records import Message
 
@@ -57,7 +57,7 @@ class ChatClient:
             reply = await self._client.call(f"{api}/chat/completions", body)
         with self._client.expecting("a chat completion"):
             choice = reply["choices"][0]
-            text = "".join([choice["message"].get("content") or ""])  # Refuses all but text.
+            text = clean_text(choice["message"].get("content"))
             return ChatReply(text, str(choice.get("finish_reason") or "unknown"))
 
     async def __aenter__(self) -> Self:
