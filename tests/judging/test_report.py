@@ -92,6 +92,13 @@ def test_names_stay_text_in_markdown_and_the_terminal(verdicts):
     assert "a|[b](c) " in render(document, "table")
 
 
+def test_a_narrow_terminal_splits_the_table_between_columns(verdicts, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    text = render(build_report([read_verdicts(verdicts)]))
+    assert max(map(len, text.splitlines())) <= 60
+    assert len(re.findall(r"\d \[[\d.]+, [\d.]+\]", text)) == 4
+
+
 def test_a_report_never_overwrites_its_input(verdicts):
     before = verdicts.read_bytes()
     assert run_cli("report", verdicts, "-o", verdicts, "--format", "json").returncode == 2

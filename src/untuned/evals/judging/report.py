@@ -156,7 +156,7 @@ def _exhibit(pairs: Sequence[Pair], of: Comparison) -> Exhibit:
     ]
     turns = pairs[0].turns
     question = turns[-1] if len(turns) == 1 else f"Turn {len(turns)}: {turns[-1]}"
-    outcomes = " ".join(pair.outcome for pair in pairs)
+    outcomes = ", ".join(pair.outcome for pair in pairs)
     return Exhibit(question, [(of.candidate, ours), (of.baseline, theirs)], outcomes)
 
 

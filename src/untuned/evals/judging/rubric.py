@@ -89,10 +89,10 @@ def read_verdict(reply: str, candidate_first: bool = True, cut: bool = False) ->
     if said.startswith("<think>"):
         said = said.partition("</think>")[2].lstrip()
     line, line_end, _ = said.partition("\n")
-    # An unfinished "8 1" may have been "8 10".
-    if cut and not line_end:
-        return Verdict(candidate_first, reply, problem="The token limit cut the first line.")
     found = _SCORE_LINE.fullmatch(" ".join(re.sub(r"[*`#]", "", line).split()))
+    # An unfinished "8 1" may have been "8 10".
+    if cut and not line_end and (found or not line):
+        return Verdict(candidate_first, reply, problem="The token limit cut the first line.")
     if not found:
         return Verdict(candidate_first, reply, problem="The first line is not two scores.")
     first, second = map(float, found.groups())

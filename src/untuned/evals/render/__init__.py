@@ -15,7 +15,6 @@ from untuned.evals.render.document import (
 )
 from untuned.evals.render.page import as_html
 from untuned.evals.render.text import as_json, as_markdown, as_terminal
-from untuned.paths import replacing
 
 __all__ = [
     "Cell",
@@ -56,5 +55,5 @@ def render(document: Document, format: str = "table") -> str:
 
 def write(document: Document, path: str | Path, format: str | None = None) -> None:
     text = render(document, format_for(path, format))
-    with replacing(Path(path)) as scratch:
-        scratch.write_text(text, "utf-8")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, "utf-8")

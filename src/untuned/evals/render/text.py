@@ -6,15 +6,13 @@ import shutil
 import textwrap
 from dataclasses import asdict
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as Grid
-from rich.text import Text
+from rich.cells import cell_len
 
 from untuned.evals.render.document import Document, Table
 
 _MARKUP = re.compile(r"[\\`*<>\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])")
 _NOTE_WIDTH = 100
+_GAP = "  "
 
 
 def as_terminal(document: Document) -> str:
@@ -44,15 +42,25 @@ def as_json(document: Document) -> str:
 
 
 def _grid(table: Table, width: int) -> str:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(table.columns):
-        grid.add_column(Text(column.name), justify="right" if index else "left", overflow="fold")
-    for row in table.texts:
-        grid.add_row(*map(Text, row))
-    console = Console(width=width, color_system=None)
-    with console.capture() as captured:
-        console.print(grid)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+    """Columns that do not fit go in another block, under the same row names."""
+    cells = [[column.name for column in table.columns], *table.texts]
+    sizes = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    blocks = [[0]]
+    for index in range(1, len(sizes)):
+        needed = sum(sizes[one] + len(_GAP) for one in blocks[-1]) + sizes[index]
+        if needed > width and len(blocks[-1]) > 1:
+            blocks.append([0])
+        blocks[-1].append(index)
+
+    def padded(row: list[str], index: int) -> str:
+        spaces = " " * (sizes[index] - cell_len(row[index]))
+        return spaces + row[index] if index else row[index] + spaces
+
+    texts = []
+    for block in blocks:
+        heading, *rows = (_GAP.join(padded(row, index) for index in block) for row in cells)
+        texts.append("\n".join([heading, "-" * cell_len(heading), *rows]))
+    return "\n\n".join(texts)
 
 
 def _wrapped(part: Table | Document, width: int) -> list[str]:
