@@ -88,13 +88,17 @@ def _connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
         with closing(connection):
             yield connection
     except sqlite3.DatabaseError as error:
-        if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            fix = "Free some disk space, or set UNTUNED_HOME to a larger disk."
-        elif _code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            fix = "Make it and its folder writable, or set UNTUNED_HOME."
-        else:
-            fix = "If it is damaged, restore it from a backup, or delete it and import again."
-        raise DataError(f"Cannot use the pool in {path}: {error}. {fix}") from error
+        raise explained(error, path) from error
+
+
+def explained(error: sqlite3.Error, path: Path) -> DataError:
+    if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        fix = "Free some disk space, or set UNTUNED_HOME to a larger disk."
+    elif _code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+        fix = "Make it and its folder writable, or set UNTUNED_HOME."
+    else:
+        fix = "If it is damaged, restore it from a backup, or delete it and import again."
+    return DataError(f"Cannot use the pool in {path}: {error}. {fix}")
 
 
 def _has_tables(database: sqlite3.Connection, path: Path) -> bool:

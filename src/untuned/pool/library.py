@@ -44,6 +44,7 @@ class Library:
         """The `k` demos whose questions are most like `query`, best first."""
         if k < 1:
             return []
+        query = query.encode(errors="replace").decode()
         with self._indexed() as index, self._reading() as stores:
             # Each pool may hold its own copy of a demo.
             hits = index.search(stores, query, k * len(stores))

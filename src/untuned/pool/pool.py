@@ -4,14 +4,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from untuned import progress
 from untuned.errors import DataError, InputError
-from untuned.paths import data_dir
+from untuned.paths import data_dir, replacing
 from untuned.pool import database, shipped
 from untuned.pool.files import CachedFile
 from untuned.pool.shipped import STARTER
@@ -103,7 +103,7 @@ class Pool:
         skipped: Counter[str] = Counter()
 
         def demos() -> Iterator[Demo]:
-            for name in map(os.fspath, sources):
+            for name in (os.fspath(one) for one in sources):
                 with progress.task(f"Reading {'stdin' if name == '-' else name}"):
                     for demo in read_demos(
                         name,
@@ -142,8 +142,23 @@ class Pool:
             for id in dict.fromkeys(ids):
                 store.delete(self._found(store, id).id)
 
-    def clear(self) -> int:
-        """Delete the pool, and say how many demos it held. `starter` goes back to how it shipped."""
+    def export(self, path: Source, format: str | None = None) -> int:
+        """Write every demo to a file, as 'jsonl' or 'csv'. By default its name tells which."""
+        from untuned.pool.export import FORMATS, write_demos
+
+        path = Path(path)
+        ending = path.suffix[1:].lower()
+        if not format and path.suffix.lower() in _DATA_SUFFIXES and ending not in FORMATS:
+            raise InputError(f"Cannot write a .{ending} file. End the name with .jsonl or .csv.")
+        with ExitStack() as stack:
+            # A pipe or a device can be written to, but must not be replaced.
+            if path.is_file() or not path.exists():
+                path = stack.enter_context(replacing(path.resolve()))
+            file = stack.enter_context(path.open("wb"))
+            return write_demos(self, file, format or ("csv" if ending == "csv" else "jsonl"))
+
+    def delete(self) -> int:
+        """Delete the pool, and say how many demos it held. `starter` returns to how it shipped."""
         with self._writing() as store:
             count = store.count()
             database.erase(store.database)

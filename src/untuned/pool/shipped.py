@@ -10,6 +10,7 @@ from untuned.records import Demo
 
 STARTER = "starter"
 FOLDER = Path(__file__).parent / "starter"
+_SOURCE = "model-written"
 _HEAD_FILE = "head.jsonl"
 # Below every batch that a user adds, so that theirs never move the head.
 _HEAD_BATCH, _OTHERS_BATCH = -1, 0
@@ -53,7 +54,9 @@ def upgrade(store: Store) -> None:
 
 def _unedited(store: Store, id: str, content: int) -> Demo | None:
     demo = store.get(id)
-    return demo if demo and text_hash(demo.question, demo.answer) == content else None
+    if demo and demo.source == _SOURCE and text_hash(demo.question, demo.answer) == content:
+        return demo
+    return None
 
 
 def _shipped_demos() -> dict[int, tuple[Demo, int, int | None]]:
@@ -62,9 +65,9 @@ def _shipped_demos() -> dict[int, tuple[Demo, int, int | None]]:
     for path in _files(FOLDER):
         for line, text in enumerate(filter(bytes.strip, path.read_bytes().splitlines())):
             record = json.loads(text)
-            demo = Demo(record["question"], record["answer"], "model-written")
-            order = (_HEAD_BATCH, line) if path.name == _HEAD_FILE else (_OTHERS_BATCH, None)
-            demos.setdefault(text_hash(demo.question), (demo, *order))
+            demo = Demo(record["question"], record["answer"], _SOURCE)
+            batch, place = (_HEAD_BATCH, line) if path.name == _HEAD_FILE else (_OTHERS_BATCH, None)
+            demos.setdefault(text_hash(demo.question), (demo, batch, place))
     return demos
 
 

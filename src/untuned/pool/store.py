@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from untuned.errors import InputError
+from untuned.pool.database import explained
 from untuned.records import Demo, content_id
 
 
@@ -62,19 +63,17 @@ class Store:
 
     def question_hashes(self) -> Iterator[tuple[int, int]]:
         """Each demo's row and the hash of its question, without reading any text."""
-        return self.database.execute(
-            "SELECT row, question_hash FROM demos INDEXED BY questions ORDER BY row"
-        )
+        return self._rows("SELECT row, question_hash FROM demos INDEXED BY questions ORDER BY row")
 
     def questions(self, rows: Sequence[int]) -> list[str]:
         query = "SELECT question FROM json_each(?) JOIN demos ON row = value ORDER BY key"
-        return [question for (question,) in self.database.execute(query, [json.dumps(rows)])]
+        return [question for (question,) in self._rows(query, json.dumps(rows))]
 
     def fingerprint(self) -> str:
         """A hash of all that can shape a prompt: the text, the pins and the head's order."""
         query = "SELECT content_hash, pinned FROM demos ORDER BY pinned, batch, place"
         digest = hashlib.sha256()
-        for row in self.database.execute(query):
+        for row in self._rows(query):
             digest.update(b"%d %d;" % row)
         return digest.hexdigest()
 
@@ -124,12 +123,22 @@ class Store:
 
     def _demos(self, clause: str, *values: object) -> Iterator[Demo]:
         query = f"SELECT question, answer, source, id, pinned FROM demos {clause}"
-        for question, answer, source, id, pinned in self.database.execute(query, values):
+        for question, answer, source, id, pinned in self._rows(query, *values):
             yield Demo(question, answer, source, id, bool(pinned), self.name)
 
     def _value(self, query: str, *values: object) -> Any:
-        row = self.database.execute(query, values).fetchone()
+        row = next(self._rows(query, *values), None)
         return row and row[0]
+
+    def _rows(self, query: str, *values: object) -> Iterator[Any]:
+        try:
+            # Not `yield from`, which would close the cursor after its connection has closed.
+            for row in self.database.execute(query, values):  # noqa: UP028
+                yield row
+        except sqlite3.DatabaseError as error:
+            # Caught here, since with several pools open only this one knows whose error it is.
+            (_, _, path), *_ = self.database.execute("PRAGMA database_list")
+            raise explained(error, path) from error
 
 
 def _check(demo: Demo) -> None:

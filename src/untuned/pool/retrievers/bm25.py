@@ -34,7 +34,7 @@ class Bm25:
 
     def index(self, stores: Sequence[Store], listings: Sequence[Listing]) -> None:
         hashes = np.concatenate([listing.hashes for listing in listings])
-        name = f"{_FORMAT}-{bm25s.__version__}-{hashlib.sha256(hashes).hexdigest()[:24]}.zip"
+        name = f"{_FORMAT}-{bm25s.__version__}-{hashlib.sha256(hashes.data).hexdigest()[:24]}.zip"
         path = cache_dir() / "bm25" / name
         # A zip file, because it is one file and carries checksums.
         with suppress(OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):

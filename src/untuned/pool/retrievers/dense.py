@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from untuned import progress
-from untuned.paths import cache_dir
 from untuned.pool.retrievers import Listing
 from untuned.pool.retrievers.embedder import Embedder
 from untuned.pool.retrievers.vectors import Hashes, VectorCache, Vectors
@@ -26,12 +25,11 @@ class Dense:
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
-        self._folder = cache_dir() / "embeddings" / embedder.key
         self._blocks: list[tuple[bytes, Vectors]] = []
         self._threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
     def index(self, stores: Sequence[Store], listings: Sequence[Listing]) -> None:
-        cache = VectorCache(self._folder, self._embedder.dimensions)
+        cache = VectorCache(self._embedder.folder, self._embedder.dimensions)
         loaded = dict(self._blocks)
         blocks, gaps = [], []
         for store, listing in zip(stores, listings, strict=True):

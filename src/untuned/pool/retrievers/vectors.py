@@ -90,4 +90,4 @@ class VectorCache:
 
 def _checksums(hashes: Hashes, vectors: Vectors) -> Hashes:
     """Ties a vector's bits to its hash. Sums wrap around."""
-    return vectors.view(np.uint32).sum(axis=1, dtype=np.uint32).astype(np.int64) ^ hashes
+    return np.asarray(vectors.view(np.uint32).sum(axis=1, dtype=np.uint32) ^ hashes, np.int64)
