@@ -1,0 +1,1 @@
+"""Runs any transformers checkpoint, on GPUs or the CPU. Needs the `torch` extra."""
