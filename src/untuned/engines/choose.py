@@ -26,17 +26,19 @@ def start_engine(settings: Settings, tokenizer: Tokenizer) -> Engine:
     checkpoint = Checkpoint.open(settings.model, settings.revision)
     context = checkpoint.context(settings.context)
     end_ids = checkpoint.end_ids().union(tokenizer.special_ids("eos_token"))
-    runner = _load_runner(settings, checkpoint, context)
+    runner = _load_runner(settings, checkpoint, tokenizer, context)
     return LocalEngine(runner, tokenizer, end_ids, context, settings.concurrency)
 
 
-def _load_runner(settings: Settings, checkpoint: Checkpoint, context: int) -> Runner:
+def _load_runner(
+    settings: Settings, checkpoint: Checkpoint, tokenizer: Tokenizer, context: int
+) -> Runner:
     purpose = "The torch engine"
     if (settings.engine or _preferred(settings)) == "onnx":
         from untuned.engines.local.onnx.runner import OnnxRunner
 
         try:
-            return OnnxRunner(checkpoint, settings, context)
+            return OnnxRunner(checkpoint, settings, tokenizer)
         except UnsupportedModel as error:
             if settings.engine or settings.precision:
                 raise UnsupportedModel(f"{error} Use --engine torch.") from error

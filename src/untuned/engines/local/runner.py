@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     """One row for each token asked about, one column for each token of the vocabulary."""
 
 
+CONCURRENCY = 16
+"""Samples decoded together, unless the settings or memory say otherwise."""
+
+
 class Runner(ABC):
     """A model with `rows` KV caches, each holding one sequence. One thread uses it at a time."""
 
@@ -38,3 +42,13 @@ class Runner(ABC):
     @abstractmethod
     def copy(self, source: int, target: int, start: int, end: int) -> None:
         """Copy the KV of positions `start` to `end` from one row to another."""
+
+    def reserve(self, rows: int, tokens: int) -> None:  # noqa: B027
+        """Called before use: `rows` rows will hold up to `tokens` each. Later rows are free."""
+
+    def save(self, row: int, ids: Sequence[int]) -> None:  # noqa: B027
+        """Keep the KV of `ids`, with which the row starts, for later processes."""
+
+    def restore(self, row: int, ids: Sequence[int]) -> bool:
+        """Start the row with what `save` kept for `ids`, if there is any."""
+        return False

@@ -1,0 +1,1 @@
+"""Runs Llama-like models on the CPU with ONNX Runtime, without torch."""
