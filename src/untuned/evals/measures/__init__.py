@@ -1,0 +1,1 @@
+"""Measures that need no judge. Each gives values by question, for `stats` to sum up."""
