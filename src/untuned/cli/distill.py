@@ -24,7 +24,7 @@ def distill(
     model: Annotated[str, Option("--teacher-model", "--model", help="The model's name there.")],
     key_variable: Annotated[
         str | None,
-        Option("--teacher-key-variable", help="The environment variable that holds its key."),
+        Option("--teacher-key-env", help="The environment variable that holds its key."),
     ] = None,
     system: Annotated[
         str | None, Option(help="Instructions for the teacher, such as a style.")

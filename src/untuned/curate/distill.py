@@ -11,7 +11,7 @@ from pathlib import Path
 
 from untuned import progress
 from untuned.engines.remote.chat import ChatClient
-from untuned.engines.remote.client import ServerError
+from untuned.engines.remote.retry import ServerError
 from untuned.errors import EngineError, InputError
 from untuned.journal import Entry, Journal
 from untuned.paths import data_dir
@@ -19,6 +19,7 @@ from untuned.pool import Pool
 from untuned.records import Demo, Message
 
 CUT_OFF = "cut off at the token limit"
+_FINISHED = ("stop", "eos", "eos_token", "end_turn")
 _FAILURES_IN_A_ROW = 10
 # Statuses that one question can cause, by its length or content, while others still succeed.
 _ABOUT_THE_QUESTION = (400, 413, 422, 500)
@@ -123,7 +124,7 @@ def _flaw(entry: Entry) -> str | None:
     reason, answer = entry["finish_reason"], entry["answer"]
     if reason == "length":
         return CUT_OFF
-    if reason != "stop":
+    if reason not in _FINISHED:
         return f"ended with '{reason}'"
     if not answer.strip():
         return "empty"

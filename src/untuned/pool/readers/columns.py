@@ -1,6 +1,7 @@
 """Works out from its name what each column of a record holds."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,17 +9,20 @@ from typing import Any
 
 EXPORTED = ("id", "question", "answer", "source", "pinned")
 """The columns of a file that `untuned` wrote."""
+USERS = {"user", "human", "prompter", "customer"}
+ASSISTANTS = {"assistant", "gpt", "chatgpt", "bot", "chatbot", "model", "ai", "bard", "bing"}
+SYSTEMS = {"system", "developer"}
 
 # Where a record has several names of one kind, the earliest here wins.
 _NAMES = {
-    "question": "instruction question prompt query instructions questions prompts q user human "
-    "problem input inputs request frage pregunta pergunta domanda vraag pytanie вопрос "
+    "question": "instruction question prompt query instructions questions prompts q problem "
+    "input inputs user human request frage pregunta pergunta domanda vraag pytanie вопрос "
     "问题 問題 質問 질문",
     "answer": "chosen chosen_response response_chosen preferred_output answer response "
     "final_return completion output answers responses outputs a assistant gpt bot reply solution "
     "target targets antwort réponse reponse respuesta resposta risposta antwoord odpowiedź ответ "
     "答案 回答 답변",
-    "context": "input context",
+    "context": "input context question",
     "conversation": "messages conversations conversation chat dialog dialogue contents",
     "turns": "turns",
     "text": "text",
@@ -27,6 +31,7 @@ _NAMES = {
     "source": "source",
     "pinned": "pinned",
 }
+_USUAL = frozenset(name for names in _NAMES.values() for name in names.split())
 _NOT_THE_TEXT = {"id", "no", "number", "type", "date", "count", "score", "category", "author"}
 
 
@@ -60,9 +65,16 @@ class Columns:
         return bool(self.question or self.conversation or self.turns or self.text or preference)
 
 
+@lru_cache(maxsize=256)
 def plain_name(name: str) -> str:
     """A name without its case, spacing and punctuation."""
-    return "_".join(re.findall(r"[^\W_]+", name.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).casefold()))
+
+
+def is_known(name: str, named: Named) -> bool:
+    """Whether this is one of the usual names, or one that the user gave."""
+    given = [plain_name(column) for column in (named.question, named.answer) if column]
+    return len(name) < 200 and (plain_name(name) in _USUAL or plain_name(name) in given)
 
 
 def find_columns(names: Iterable[str], named: Named) -> Columns:
@@ -97,7 +109,10 @@ def _only_one_about(word: str, spelled: dict[str, str]) -> str | None:
     matches = [
         name
         for plain, name in spelled.items()
-        if len(words := set(plain.split("_"))) <= 3 and word in words and not words & _NOT_THE_TEXT
+        if (words := set(plain.split("_"))) & {"question", "answer"} == {word}
+        and len(words) <= 3
+        and not words & _NOT_THE_TEXT
+        and not re.search(r"[\d?]", name)
     ]
     return matches[0] if len(matches) == 1 else None
 
@@ -114,4 +129,4 @@ def speaker(value: Any) -> str | None:
         return None
     role = member(value, "role", "from", "speaker", "author")
     said = {key.lower() for key in value} & {"content", "value", "text", "parts", "tool_calls"}
-    return role.strip().lower() if isinstance(role, str) and said else None
+    return plain_name(role[:40]) if isinstance(role, str) and said else None

@@ -1,20 +1,18 @@
 """Tells a file's container from its content, and reads the records in it."""
 
 import gzip
-import re
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from untuned.errors import DataError, require
 from untuned.pool.readers.columns import Named
-from untuned.pool.readers.json_stream import json_records
+from untuned.pool.readers.json_stream import is_json, json_records
 from untuned.pool.readers.record import Broken, Record, check_limits
 from untuned.pool.readers.sources import File, Source, files_of, peek
-from untuned.pool.readers.tables import delimited_records, find_delimiter, workbook_records
+from untuned.pool.readers.tables import delimited_records, has_header, workbook_records
 from untuned.pool.readers.text import lines_of, open_text
 
-_JSON_START = re.compile(r"""[\s\ufeff]*(\{\s*["'}]|\[\s*["{\[\]])""")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "it is an old or password-protected Excel file. Save it as xlsx or CSV.",
@@ -67,9 +65,9 @@ def _text_records(data: BinaryIO, suffix: str, named: Named, plain_text: bool) -
         text.seek(0)
         if "\0" in start[:16]:
             raise Broken("it is not JSON, a table or Parquet. If it is text, save it as UTF-8.")
-        if _JSON_START.match(start):
+        if is_json(start):
             yield from json_records(text, named)
-        elif find_delimiter(start, named)[1] or suffix in (".csv", ".tsv"):
+        elif suffix in (".csv", ".tsv") or has_header(start, named):
             yield from delimited_records(lines_of(text), start, named)
         elif suffix in _JSON_SUFFIXES:
             yield from json_records(text, named)

@@ -17,12 +17,12 @@ def is_flat_message(value: Any) -> bool:
 def tree_root(value: Any) -> Message | None:
     """The opening message, if `value` is a whole tree."""
     root = value.get("prompt", value) if isinstance(value, dict) else None
-    is_tree = isinstance(root, dict) and "text" in root
-    return (
-        root
-        if is_tree and ("replies" in root or "message_tree_id" in value.keys() - root)
-        else None
+    if not isinstance(root, dict) or "text" not in root:
+        return None
+    is_tree = isinstance(root.get("replies"), list) or (
+        root is not value and "message_tree_id" in value
     )
+    return root if is_tree else None
 
 
 def of_tree(root: Message) -> Exchange:

@@ -5,14 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from untuned.pool.readers.columns import Columns, Named, find_columns, member, plain_name, speaker
+from untuned.pool.readers.columns import (
+    ASSISTANTS,
+    SYSTEMS,
+    USERS,
+    Columns,
+    Named,
+    find_columns,
+    member,
+    plain_name,
+    speaker,
+)
+from untuned.pool.readers.record import Broken, check_limits
 from untuned.pool.readers.transcripts import first_exchange
 
 NO_QUESTION = "no question"
 NO_ANSWER = "no answer"
-_USERS = {"user", "human", "prompter", "customer"}
-_ASSISTANTS = {"assistant", "gpt", "chatgpt", "bot", "chatbot", "model", "ai", "bard", "bing"}
-_SYSTEMS = {"system", "developer"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +59,7 @@ def _of_row(row: dict[str, Any], columns: Columns, named: Named) -> Exchange:
     if answer_name == "chosen":
         answer = _unpacked(answer)
         # With an implicit prompt, the chosen side is the whole conversation.
-        if any(speaker(turn) in _USERS for turn in _turns(answer)):
+        if any(speaker(turn) in USERS for turn in _turns(answer)):
             return _of_conversation(answer, named)
 
     conversation = _unpacked(cell(columns.conversation)) or cell(columns.turns) or _turns(question)
@@ -101,10 +109,12 @@ def _of_conversation(turns: list[Any], named: Named) -> Exchange:
         if isinstance(turns[0], dict):
             return exchange_of(turns[0], named)
         return _pair(turns[0], turns[1] if len(turns) > 1 else None)
-    spoken = (turn for turn in turns if speaker(turn) not in _SYSTEMS)
-    question = next((turn for turn in spoken if speaker(turn) in _USERS), None)
+    spoken = (turn for turn in turns if speaker(turn) not in SYSTEMS)
+    question = next((turn for turn in spoken if speaker(turn) in USERS), None)
+    if question is None:
+        return Exchange(problem="no turn has the role 'user' or 'human'")
     reply = next(spoken, None)
-    if reply is None or (speaker(reply) in _ASSISTANTS and not _calls_tool(reply)):
+    if reply is None or (speaker(reply) in ASSISTANTS and not _calls_tool(reply)):
         return _pair(question, reply)
     return Exchange(text_of(question), problem="the first reply is a tool call or not an answer")
 
@@ -159,8 +169,9 @@ def _strings(value: Any) -> list[str]:
 def _unpacked(value: Any) -> Any:
     """A table holds a conversation as JSON in one cell."""
     if isinstance(value, str) and value.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, RecursionError, Broken):
             unpacked = json.loads(value)
+            check_limits(unpacked, line=0)
             if _turns(unpacked):
                 return unpacked
     return value

@@ -96,7 +96,7 @@ def _hub_files(address: str) -> Iterator[File]:
             names = _choose(listed, wanted, address)
         for name in names:
             path = hf_hub_download(repo, name, repo_type="dataset", revision=revision)
-            yield File(f"hf://datasets/{repo}/{name}", Path(path))
+            yield File(f"{address[: parts.start(3)].rstrip('/')}/{name}", Path(path))
     except DataError:
         raise
     except Exception as error:

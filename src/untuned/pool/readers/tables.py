@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
-from untuned.pool.readers.columns import EXPORTED, Named, find_columns
+from untuned.pool.readers.columns import EXPORTED, Named, find_columns, is_known
 from untuned.pool.readers.record import (
     MAX_RECORD_CHARACTERS,
     Broken,
@@ -27,27 +27,47 @@ FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 """Cells that an export guards with an apostrophe: formulas, and text that looks guarded."""
 MAX_WORKBOOK_BYTES = 1 << 30
 _HEADER_WITHIN = 30
+_PAIR = 2
+_FENCE = re.compile(r"```\w*")
 _DELIMITERS = ",\t;|"
 _log = logging.getLogger("untuned")
 
 
-def find_delimiter(start: str, named: Named) -> tuple[str, bool]:
-    """The delimiter under which the text has the best header, and whether any name is known."""
+def has_header(start: str, named: Named) -> bool:
+    """Whether text that begins so is a table with known columns, rather than plain lines."""
+    rows = _first_rows(start, _find_delimiter(start, named))
+    merits = [_merit(cells, named) for cells in rows]
+    return bool(merits) and (merits[0] > 0 or max(merits) == _PAIR)
 
-    def merit(delimiter: str) -> tuple[int, int]:
-        rows = []
-        with suppress(csv.Error):
-            for cells in islice(_reader(io.StringIO(start, newline=""), delimiter), _HEADER_WITHIN):
-                rows.append(cells)
-        return max((_merit(cells, named) for cells in rows), default=(0, 0))
 
-    best = max(_DELIMITERS, key=merit)
-    return best, merit(best)[0] > 0
+def _find_delimiter(start: str, named: Named) -> str:
+    """The one that gives a header with both columns, or else the most rows of its width."""
+
+    def fit(delimiter: str) -> tuple[bool, float]:
+        if not (rows := _first_rows(start, delimiter)):
+            return False, 0
+        index = _header_index(rows, named)
+        merit, width = _merit(rows[index], named), len(rows[index])
+        share = sum(len(cells) == width for cells in rows) / len(rows)
+        if width == 1:
+            # In a single column, commas are text.
+            share = 0.5 if delimiter == "\t" else 0
+        return merit == _PAIR, share + (merit > 0 and index == 0)
+
+    return max(_DELIMITERS, key=fit)
+
+
+def _first_rows(start: str, delimiter: str) -> list[list[str]]:
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        reader = _reader(io.StringIO(start, newline=""), delimiter)
+        rows.extend(islice(filter(_is_filled, reader), _HEADER_WITHIN))
+    return rows
 
 
 def delimited_records(lines: Iterable[str], start: str, named: Named) -> Iterator[Record]:
     """`start` is the first part of the same text."""
-    delimiter, _ = find_delimiter(start, named)
+    delimiter = _find_delimiter(start, named)
     # Where no line ends in a bare LF, an editor has changed the breaks inside cells too.
     converted = "\r" in start and start.count("\n") == start.count("\r\n")
     for record in _table_records(_delimited_rows(lines, delimiter), named, can_spill=True):
@@ -94,26 +114,34 @@ def _delimited_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         held.clear()
 
 
-def _merit(cells: list[str], named: Named) -> tuple[int, int]:
-    """How much a row looks like a header: by the names it holds, then by its width."""
-    names = [cell for cell in cells if cell.strip()]
-    short = [name for name in names if len(name) < 200]
-    columns = find_columns(short, named)
+def _is_filled(cells: list[str]) -> bool:
+    """A table copied from a chat comes with a Markdown fence, which is no more a row than a gap."""
+    filled = [cell for cell in cells if cell.strip()]
+    return bool(filled) and not (len(cells) == 1 and _FENCE.fullmatch(filled[0]))
+
+
+def _merit(cells: list[str], named: Named) -> int:
+    """How surely a row is the header: it names a pair of columns, only the questions, or none."""
+    columns = find_columns([cell for cell in cells if is_known(cell, named)], named)
     if columns.question and columns.answer:
-        return 2, len(names)
+        return _PAIR
     # "Question, is it raining?" is a line of plain text.
-    is_prose = any(name.rstrip().endswith(("?", ".", "!")) and " " in name for name in names)
-    return int(columns.asks and not is_prose), len(names)
+    return int(columns.asks and not any(cell.rstrip().endswith(("?", ".")) for cell in cells))
+
+
+def _header_index(rows: list[list[str]], named: Named) -> int:
+    """Titles and notes may stand above the header."""
+    ranks = [(_merit(cells, named), sum(map(bool, cells)) > 1) for cells in rows]
+    return ranks.index(max(ranks))
 
 
 def _table_records(rows: Iterable[Row], named: Named, can_spill: bool) -> Iterator[Record]:
-    filled = (row for row in rows if any(cell.strip() for cell in row[1]))
+    filled = (row for row in rows if _is_filled(row[1]))
     first = list(islice(filled, _HEADER_WITHIN))
     if not first:
         return
-    # Titles and notes may stand above the header.
-    merits = [_merit(cells, named) for _, cells in first]
-    index = max(range(len(first)), key=lambda i: (merits[i][0], merits[i][1] > 1))
+    if index := _header_index([cells for _, cells in first], named):
+        _log.info("The header is on line %d; what stands above it is left out.", first[index][0])
     heading = [cell.strip() for cell in first[index][1]]
     header: dict[str, None] = {}
     for position, name in enumerate(heading, 1):
@@ -147,7 +175,7 @@ def workbook_records(data: BinaryIO, named: Named) -> Iterator[Record]:
         with closing(_open_workbook(data)) as workbook:
             sheets = [sheet for sheet in workbook.worksheets if any(map(any, sheet.values))]
             merits = [
-                max(_merit(cells, named)[0] for _, cells in islice(rows, _HEADER_WITHIN))
+                max(_merit(cells, named) for _, cells in islice(rows, _HEADER_WITHIN))
                 for rows in map(_sheet_rows, sheets)
             ]
             for index, (sheet, merit) in enumerate(zip(sheets, merits, strict=True)):
@@ -192,8 +220,10 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float):
-        return f"{value * 100:.15g}%" if "%" in cell.number_format else f"{value:.15g}"
+    if isinstance(value, int | float) and "%" in cell.number_format:
+        return f"{value * 100:.15g}%"
+    if isinstance(value, float):
+        return f"{value:.15g}"
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
     return "" if value is None else str(value).replace("_x000D_", "\r")

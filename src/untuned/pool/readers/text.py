@@ -5,6 +5,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO, TextIO
 
 from untuned.pool.readers.record import MAX_RECORD_CHARACTERS, Broken, too_large
@@ -15,7 +16,8 @@ _SAMPLE_BYTES = 1 << 16
 _SPREADSHEET_ENCODINGS = ["cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5"]
 
 
-def open_text(data: BinaryIO) -> TextIO:
+@contextmanager
+def open_text(data: BinaryIO) -> Iterator[TextIO]:
     """Bytes that do not decode become surrogates, so that `check_decoded` can name their line."""
     encoding = _encoding(_sample(data))
     if not encoding.startswith("utf"):
@@ -23,7 +25,12 @@ def open_text(data: BinaryIO) -> TextIO:
             "The file is not UTF-8, and is read as %s. If letters look wrong, save it as UTF-8.",
             encoding,
         )
-    return io.TextIOWrapper(data, encoding, errors="surrogateescape", newline="")
+    text = io.TextIOWrapper(data, encoding, errors="surrogateescape", newline="")
+    try:
+        yield text
+    finally:
+        # Closing it would close stdin too.
+        text.detach()
 
 
 def _sample(data: BinaryIO) -> bytes:
@@ -45,7 +52,7 @@ def _encoding(sample: bytes) -> str:
     text = sample.decode(errors="surrogateescape")
     damaged = len(_UNDECODED.findall(text))
     sound = len(text) - len(text.encode("ascii", "ignore")) - damaged
-    if damaged <= 2 * sound:
+    if damaged <= sound:
         return "utf-8-sig"
     from charset_normalizer import from_bytes
 

@@ -18,7 +18,7 @@ _LAYOUTS = [
     ),
     (r"<human>:", r"<bot>:", r"<\|endoftext\|>"),
     (r"(?:\A\n?|\n\n)Human:", r"\n\nAssistant:", r"</s>"),
-    (r"(?m:^)(?:USER|User|Human):", r"\s(?:ASSISTANT|Assistant):", r"</s>"),
+    (r"(?m:^)(?:User|Human):|(?<!\S)USER:", r"\s(?:ASSISTANT|Assistant):", r"</s>"),
 ]
 _COMPILED = [[re.compile(marker) for marker in layout] for layout in _LAYOUTS]
 
@@ -28,7 +28,9 @@ def first_exchange(text: str) -> tuple[str, str | None] | None:
     openings = [(found, layout) for layout in _COMPILED if (found := layout[0].search(text))]
     if not openings:
         return None
-    opening, (user, assistant, closing) = min(openings, key=lambda pair: pair[0].start())
+    opening, (user, assistant, closing) = min(
+        openings, key=lambda pair: (not pair[1][1].search(text), pair[0].start())
+    )
     question, *rest = assistant.split(text[opening.end() :], maxsplit=1)
     if question.lstrip().startswith("<<SYS>>"):
         question = question.split("<</SYS>>", 1)[-1]
