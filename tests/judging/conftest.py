@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from untuned.engines.remote import client
+from untuned.engines.remote import retry
 
 _PARTS = re.compile(
     r"<question>\n(.*)\n</question>\n\n<answer_1>\n(.*)\n</answer_1>\n\n"
@@ -52,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_BACKOFF", 0)
+    monkeypatch.setattr(retry, "FIRST_BACKOFF", 0)
     with ScriptedJudge() as scripted:
         threading.Thread(target=scripted.serve_forever, args=(0.01,), daemon=True).start()
         yield scripted
