@@ -125,7 +125,7 @@ export class Answer {
       usage && count(usage.prompt_tokens, "prompt token"),
       cached && `${cached.toLocaleString("en")} cached`,
       details?.dropped_turns && `${count(details.dropped_turns, "old turn")} left out`,
-      `seed ${seed}`,
+      `seed\u00a0${seed}`,
     ];
   }
 }

@@ -11,13 +11,13 @@ export class AskingView {
   constructor(view, onquestion) {
     const form = $("form", view);
     this.fields = form.elements;
+    this.scroller = $(".scroll", view);
     this.results = $(".results", view);
     const { question, stop } = this.fields;
 
     const ask = (text) => {
       if (this.busy || !text) return false;
       onquestion(text);
-      this.#scroller.scrollTop = this.#scroller.scrollHeight;
       return true;
     };
     form.onsubmit = (event) => {
@@ -43,11 +43,7 @@ export class AskingView {
     poolEvents.addEventListener("change", ({ detail }) => {
       for (const answer of this.answers) answer.poolChanged(detail);
     });
-    this.#scroller = $(".scroll", view);
-    this.#followTheEnd();
   }
-
-  #scroller;
 
   get busy() {
     return this.answers.some((answer) => answer.busy);
@@ -67,16 +63,5 @@ export class AskingView {
   showButtons() {
     this.fields.send.hidden = this.busy;
     this.fields.stop.hidden = !this.busy;
-  }
-
-  /** Keep the newest text in sight, unless the user has scrolled up or is opening demos. */
-  #followTheEnd() {
-    const scroller = this.#scroller;
-    let height = 0;
-    new ResizeObserver(() => {
-      const wasAtEnd = scroller.scrollTop + scroller.clientHeight >= height - 60;
-      height = scroller.scrollHeight;
-      if (wasAtEnd && !$("details[open]:focus-within", scroller)) scroller.scrollTop = height;
-    }).observe(this.results);
   }
 }

@@ -5,6 +5,17 @@ import { AskingView, bubble } from "./asking.js";
 import { $, el, stored } from "./dom.js";
 import { METHODS, firstSeed, listMethods, server } from "./settings.js";
 
+/** Keep the end of a growing answer in sight, unless the user has scrolled away from it. */
+function follow(answer, scroller) {
+  let height = 0;
+  new ResizeObserver(() => {
+    const { bottom, height: now } = answer.getBoundingClientRect();
+    const hidden = bottom + 16 - scroller.getBoundingClientRect().bottom;
+    if (hidden > 0 && hidden <= now - height + 40) scroller.scrollTop += hidden;
+    height = now;
+  }).observe(answer);
+}
+
 export function startChat() {
   const saved = stored("sessionStorage", "chat");
   const view = new AskingView($("#chat-view"), (question) =>
@@ -25,6 +36,8 @@ export function startChat() {
     const exchange = el("div", {}, bubble(state.question), answer.element);
     view.answers.push(answer);
     view.results.append(el("div", { className: "turn" }, exchange, answer.why));
+    view.scroller.scrollTop = view.scroller.scrollHeight;
+    follow(answer.element, view.scroller);
     return answer;
   }
 

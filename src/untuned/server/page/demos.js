@@ -21,6 +21,7 @@ export async function editDemo(demo, title) {
   fields.question.value = demo.question ?? "";
   fields.answer.value = demo.answer ?? "";
   fields.pinned.checked = demo.pinned ?? false;
+  fields.answer.autofocus = Boolean(demo.question);
   let saved;
   await openDialog($("#demo-dialog"), async ({ question, answer, pinned }) => {
     const body = { question: question.value, answer: answer.value, pinned: pinned.checked };
