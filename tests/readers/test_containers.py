@@ -137,6 +137,10 @@ def test_tables_keep_text_as_written(saved):
     assert pairs(saved('q\ta\n"Hi" means?\t5" of rain\n')) == [('"Hi" means?', '5" of rain')]
 
 
+def test_a_markdown_rule_is_not_a_row(saved):
+    assert pairs(saved("| Q | A |\n|:---| --- |\n| Why? | --- |\n")) == [("Why?", "---")]
+
+
 def test_a_sheet_gives_values_as_shown(saved):
     values = [42, 0.1 + 0.2, True, datetime.datetime(2024, 1, 2)]
     path = saved(workbook(sums=[["q", "a"], *(["x", value] for value in values)]))
@@ -188,6 +192,7 @@ BROKEN = {
     "long-cell": (f'q,a\nx,y\nx,"{LONG}"\n', "line 3: .*4,000,000 characters"),
     "long-parquet": (parquet([ROWS[0], {"question": "x", "answer": LONG}]), "line 2: .*4,000,000"),
     "open-quote": ('q,a\nx,"y\ny"\nx,"y\nx,y\n', "line 4: a quoted cell is not closed"),
+    "wide": (",".join(map(str, range(1001))), "line 1: .*1,001 columns"),
     "bare-comma": ("q,a\nx,y\nx,yes, it is\n", "line 3: the row has 3 cells"),
     "bad-byte": ("q,a\nété,à\nx,".encode() + b"\xff\n", "line 3: the byte 0xFF"),
     "bad-byte-in-json": (LINES.encode() + b'{"q": "\xff"}', "line 4: the byte 0xFF"),

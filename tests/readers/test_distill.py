@@ -59,9 +59,7 @@ def run(server, questions=QUESTIONS, concurrency=4, **settings):
 
 
 def test_a_real_teacher_makes_a_pool(instruct_server):
-    questions = (
-        "What is the capital of France? Answer in one word.\nWrite a long story about a dragon.\n"
-    )
+    questions = "What is the capital of France? Answer in one word.\nWrite a long story.\n"
     command = ["pool", "distill", "real", "-", "--teacher-url", instruct_server, "--json"]
     command += ["--teacher-model", "smol", "--temperature", 0, "--max-tokens", 40]
     first, second = (json.loads(run_cli(*command, stdin=questions).stdout) for _ in range(2))

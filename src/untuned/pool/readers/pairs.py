@@ -173,6 +173,8 @@ class _Reading:
             fix = "Leave out --language, which needs a 'lang' or 'language' column."
         elif found.question and found.answer and reasons.keys() <= {NO_QUESTION, NO_ANSWER}:
             fix = f"No row has text in both {found.question!r} and {found.answer!r}. {fix}"
+        elif not found.asks:
+            fix += " A table needs a header row, such as: question,answer"
         elif NO_ANSWER in reasons and not found.answer:
             fix += " If it holds only questions, `untuned pool distill` can get answers."
         for name, column in zip(given, (found.question, found.answer), strict=True):

@@ -25,10 +25,11 @@ Row = tuple[int, list[str]]
 
 FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 """Cells that an export guards with an apostrophe: formulas, and text that looks guarded."""
+MAX_COLUMNS = 1000
 MAX_WORKBOOK_BYTES = 1 << 30
 _HEADER_WITHIN = 30
 _PAIR = 2
-_FENCE = re.compile(r"```\w*")
+_MARKDOWN = re.compile(r"```\w*|:?-{3,}:? *")
 _DELIMITERS = ",\t;|"
 _log = logging.getLogger("untuned")
 
@@ -51,7 +52,7 @@ def _find_delimiter(start: str, named: Named) -> str:
         share = sum(len(cells) == width for cells in rows) / len(rows)
         if width == 1:
             # In a single column, commas are text.
-            share = 0.5 if delimiter == "\t" else 0
+            share = 0.6 if delimiter == "\t" else 0
         return merit == _PAIR, share + (merit > 0 and index == 0)
 
     return max(_DELIMITERS, key=fit)
@@ -115,9 +116,8 @@ def _delimited_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def _is_filled(cells: list[str]) -> bool:
-    """A table copied from a chat comes with a Markdown fence, which is no more a row than a gap."""
-    filled = [cell for cell in cells if cell.strip()]
-    return bool(filled) and not (len(cells) == 1 and _FENCE.fullmatch(filled[0]))
+    """A table copied from a chat has Markdown's fences and rules, which are not rows."""
+    return any(cell.strip() and not _MARKDOWN.fullmatch(cell) for cell in cells)
 
 
 def _merit(cells: list[str], named: Named) -> int:
@@ -143,19 +143,27 @@ def _table_records(rows: Iterable[Row], named: Named, can_spill: bool) -> Iterat
     if index := _header_index([cells for _, cells in first], named):
         _log.info("The header is on line %d; what stands above it is left out.", first[index][0])
     heading = [cell.strip() for cell in first[index][1]]
-    header: dict[str, None] = {}
-    for position, name in enumerate(heading, 1):
-        header[name if name and name not in header else f"column {position}"] = None
+    # Of two columns with one name, the first counts.
+    header: dict[str, int] = {}
+    for position, name in enumerate(heading):
+        if name:
+            header.setdefault(name, position)
+    if len(header) > MAX_COLUMNS:
+        raise Broken(
+            f"the header has {len(header):,} columns, but the limit is {MAX_COLUMNS:,}. "
+            "Remove those that hold no question or answer.",
+            first[index][0],
+        )
     for line, cells in chain(first[index + 1 :], filled):
-        if can_spill and any(cell.strip() for cell in cells[len(header) :]):
+        if can_spill and any(cell.strip() for cell in cells[len(heading) :]):
             raise Broken(
-                f"the row has {len(cells)} cells, but the header has {len(header)}. "
+                f"the row has {len(cells)} cells, but the header has {len(heading)}. "
                 "Put quotes around a cell that holds the delimiter, or name every column.",
                 line,
             )
         if [cell.strip().lstrip("\ufeff") for cell in cells] == heading:
             continue
-        row = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+        row = {name: cells[at] if at < len(cells) else "" for name, at in header.items()}
         if _is_export(row):
             row = {name: _unguarded(cell) for name, cell in row.items()}
         yield Record(line, row)
