@@ -1,6 +1,7 @@
 """Real model servers on loopback, each started once a session. A fixture gives its URL."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,9 +12,18 @@ import httpx2
 import pytest
 from support import INSTRUCT_MODEL, ROOT, SMALL_MODEL
 
+from untuned.hub import DESCRIPTION_FILES, SAFETENSORS_FILES, locate
+
 TOOLS = ROOT / ".tools"
 CONTEXT = 2048
 """Tokens that one request may hold on each server of the base model."""
+VLLM_ENV = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "HF_HUB_OFFLINE": "1",
+}
 
 
 def tool(path, installer="install-test-servers"):
@@ -83,5 +93,56 @@ def instruct_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
-    with run_llama_server(gguf_file(SMALL_MODEL), tmp_path_factory.mktemp("llama")) as url:
+    """The base model, behind defaults that would spoil any reply that used them."""
+    flags = ["--top-k", 1, "--repeat-penalty", 2, "--seed", 1, "--metrics"]
+    with run_llama_server(gguf_file(SMALL_MODEL), tmp_path_factory.mktemp("llama"), *flags) as url:
+        yield url
+
+
+def add_to_ollama(url, folder, name, file):
+    """Register a model whose template and sampler would spoil any reply that used them."""
+    lines = [f"FROM {file}", 'TEMPLATE "Never answer. {{ .Prompt }} No, no, no,"']
+    settings = {"top_k": 1, "repeat_penalty": 2, "stop": "Paris", "seed": 1, "num_thread": 1}
+    lines += [f"PARAMETER {key} {value}" for key, value in settings.items()]
+    (folder / "Modelfile").write_text("\n".join(lines))
+    subprocess.run(
+        [tool("ollama/bin/ollama"), "create", name, "--file", folder / "Modelfile"],
+        env=os.environ | {"HOME": str(folder), "OLLAMA_HOST": url},
+        check=True,
+        capture_output=True,
+    )
+
+
+@pytest.fixture(scope="session")
+def ollama_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("ollama") / "server.log"
+
+
+@pytest.fixture(scope="session")
+def ollama_server(ollama_log):
+    """Ollama, with the base model under the name 'smol'."""
+    folder, port, file = ollama_log.parent, free_port(), gguf_file(SMALL_MODEL)
+    env = {
+        "HOME": str(folder),
+        "OLLAMA_MODELS": str(folder / "models"),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_DEBUG": "1",  # Only its log tells of cache hits.
+    }
+    with running([tool("ollama/bin/ollama"), "serve"], port, folder, "/api/version", env) as url:
+        add_to_ollama(url, folder, "smol", file)
+        yield url
+    shutil.rmtree(folder / "models")
+
+
+@pytest.fixture(scope="session")
+def vllm_server(tmp_path_factory):
+    port = free_port()
+    command = [tool("vllm/bin/python", "install-vllm"), "-m", "vllm.entrypoints.openai.api_server"]
+    command += ["--host", "127.0.0.1", "--port", port, "--max-model-len", CONTEXT]
+    command += ["--model", locate(SMALL_MODEL, DESCRIPTION_FILES + SAFETENSORS_FILES)]
+    command += ["--served-model-name", SMALL_MODEL, "--dtype", "float32", "--enforce-eager"]
+    command += ["--enable-prompt-tokens-details", "--max-num-batched-tokens", CONTEXT]
+    command += ["--override-generation-config", '{"top_k": 1, "repetition_penalty": 2}']
+    with running(command, port, tmp_path_factory.mktemp("vllm"), env=VLLM_ENV) as url:
         yield url
