@@ -148,8 +148,8 @@ class LlamaServer(Completions):
     }
 
     async def prepare(self, cards: list[Json]) -> None:
-        # With one model, the server ignores its name, which is a file's.
-        card = self._find_card(cards) or self._only_card(cards) or self._require_card(cards)
+        card = self._require_card(cards)
+        # Only as a router of several models does it give each a status.
         which = f"?model={quote(card['id'], safe='')}" if "status" in card else ""
         props = await self.client.call(f"{self.client.address.root}/props{which}")
         self._use(card, props["default_generation_settings"]["n_ctx"])

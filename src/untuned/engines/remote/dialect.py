@@ -43,13 +43,13 @@ class Dialect(ABC):
 
     name: ClassVar[str]
     max_stops: ClassVar[int] = 4
-    has_own_seed: ClassVar[bool] = True
-    """Whether the server may be set up with a seed, which would make all samples alike."""
     cut_advice: ClassVar[str] = "See its log."
 
     concurrency: int
     """The default limit on streams."""
     samples_per_request = 1
+    has_own_seed = True
+    """Whether the server may be set up with a seed, which would make all samples alike."""
     count_slack: float | None = 0
     """The share by which the server's count of a prompt may fall short. None if it is no guide."""
     precision: str | None = None
@@ -109,13 +109,12 @@ class Dialect(ABC):
             names = [card["id"], card["id"].removesuffix(":latest"), *(card.get("aliases") or ())]
             if wanted.lower() in map(str.lower, names):
                 return card
-        # Beside --tokenizer, --model can only be the server's name. Alone, it may be the hub's.
-        return self._only_card(cards) if not self.settings.tokenizer else None
-
-    def _only_card(self, cards: list[Json]) -> Json | None:
         if len(cards) != 1:
             return None
-        wanted, served = self.settings.model, f"{cards[0]['id']} {cards[0].get('root')}"
+        # Beside --tokenizer, --model can only be the server's name, but llama-server needs none.
+        if self.settings.tokenizer and cards[0].get("owned_by") != "llamacpp":
+            return None
+        served = f"{cards[0]['id']} {cards[0].get('root')}"
         if _letters(wanted.rstrip("/").rpartition("/")[2]) not in _letters(served):
             log.warning(f"{self.client.name} runs '{cards[0]['id']}'; using it for '{wanted}'.")
         return cards[0]

@@ -21,6 +21,7 @@ class Generic(Completions):
         # A host may refuse fields outside the standard, so only those we know get them.
         known = KNOWN.get(str(cards[0].get("owned_by"))) if cards else None
         self._neutral = known.neutral if known else {}
+        self.has_own_seed = bool(known and known.has_own_seed)
 
         as_text, as_ids = await self._probe(PROBE), await self._probe_ids()
         agree = as_ids is None or as_ids.text == as_text.text

@@ -1,8 +1,8 @@
 """Which failures are worth another try, and how long to wait before it."""
 
-import asyncio
 import random
 import time
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -52,7 +52,7 @@ async def retrying(
                 raise TransientError(f"{error} (Tried {tries} times.)", error.status) from error
             # Jitter keeps many requests that failed together from returning together.
             backoff = FIRST_BACKOFF * 2 ** (tries - 1) * random.uniform(0.5, 1)
-            await asyncio.sleep(error.wait + backoff)
+            await sleep(error.wait + backoff)
 
 
 def seconds_until(retry_after: str) -> float:
