@@ -28,7 +28,11 @@ class Metric:
     digits: int = 1
 
     def estimate(self, values: stats.ByQuestion[Key]) -> stats.Estimate | None:
-        return self._scaled((stats.rate if self.is_rate else stats.mean)(values))
+        found = (stats.rate if self.is_rate else stats.mean)(values)
+        if found and found.low is not None:
+            # No metric can be negative, though a t interval on a few questions can.
+            found = replace(found, low=max(found.low, 0.0))
+        return self._scaled(found)
 
     def difference(
         self, values: stats.ByQuestion[Key], others: stats.ByQuestion[Key]

@@ -55,9 +55,13 @@ def _set_report(file: StudyFile, trials: Sequence[Trial]) -> Document:
     for trial in trials:
         if ends := _ends_of_gain(file, trial, trials):
             none, whole = ends
-            share = stats.ratio_of_differences(*(one.scores[LOSS] for one in (trial, whole, none)))
-            rows[trial.arm][GAIN] = share
-            notes.append(f"The gain is the fall in loss from {none.arm} to {whole.arm}.")
+            losses = [one.scores[LOSS] for one in (trial, whole, none)]
+            change = stats.difference(*losses[1:])
+            if change and change.value < 0:
+                rows[trial.arm][GAIN] = stats.ratio_of_differences(*losses)
+                notes.append(f"The gain is the fall in loss from {none.arm} to {whole.arm}.")
+            else:
+                notes.append(f"On {exam.name}, {whole.arm} has no gain over {none.arm} to share.")
         notes += _remarks(trial)
     data = {
         "questions": len(exam.chosen),
