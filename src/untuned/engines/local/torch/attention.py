@@ -93,7 +93,7 @@ def _compare_flash(page: Tensor, heads: int) -> None:
     *_, kv_heads, size = page.shape
     pool = torch.randn(5, PAGE, kv_heads, size, generator=draw).to(page)
     table = torch.tensor([[3, 1, 4], [2, 0, 0], [3, 1, 0]], device=page.device)
-    for listed in ([[600]], [[600], [0], [256]], [list(range(500, 520))]):
+    for listed in ([[600]], [[600], [0], [256]], [[*range(20)]], [[*range(500, 520)]]):
         positions = torch.tensor(listed, device=page.device)
         projected = torch.randn(positions.numel(), heads + kv_heads, size, generator=draw)
         queries = projected.to(page)[:, :heads]

@@ -48,9 +48,11 @@ class Graphs:
                 # By default, CUDA work on the program's other threads would spoil the capture.
                 with torch.cuda.graph(graph, pool, self._stream, "thread_local"):
                     step(fixed)
-            except torch.OutOfMemoryError:
-                raise
             except RuntimeError as error:
+                # The failed graph shared memory with the others.
+                self.clear()
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
                 self.enabled = False
                 reason = str(error).partition("\n")[0]
                 logging.getLogger("untuned").warning(
