@@ -166,7 +166,7 @@ class Pool:
 
     @property
     def is_file(self) -> bool:
-        return self._file is not None or (not self._is_stored() and self._as_file().is_file())
+        return self._file is not None or (not self._is_stored() and self._as_file() is not None)
 
     @contextmanager
     def reading(self) -> Iterator[Store]:
@@ -181,8 +181,8 @@ class Pool:
                 break
             with self._writing():
                 pass
-        if self._file is None and self._as_file().is_file():
-            self._file = CachedFile(self._as_file().absolute())
+        if self._file is None and (path := self._as_file()):
+            self._file = CachedFile(path)
         # Another process may replace the copy between finding it and opening it.
         while self._file and self._file.path.is_file():
             with database.reading(self._file.database_path()) as connection:
@@ -215,8 +215,10 @@ class Pool:
     def _path(self) -> Path:
         return self._folder / f"{self.name}.db"
 
-    def _as_file(self) -> Path:
-        return Path(os.path.expanduser(self.name))  # noqa: PTH111 (it leaves '~nobody' alone)
+    def _as_file(self) -> Path | None:
+        # Unlike pathlib, os.path takes any text without raising: '~nobody', or too long a name.
+        path = os.path.expanduser(self.name)  # noqa: PTH111
+        return Path(path).absolute() if os.path.isfile(path) else None  # noqa: PTH113
 
     def _has_valid_name(self) -> bool:
         return bool(_NAME.fullmatch(self.name)) and not self.name.lower().endswith(_DATA_SUFFIXES)
