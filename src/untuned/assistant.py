@@ -1,13 +1,11 @@
 """Joins a pool, a prompt and an engine into replies."""
 
 import asyncio
-import random
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import asdict, replace
-from itertools import islice
 from typing import Any, Self
 
 from untuned.engines.base import Engine
@@ -18,14 +16,12 @@ from untuned.errors import EngineError, InputError
 from untuned.hub import Checkpoint
 from untuned.pool import Library
 from untuned.prompt.conversation import Conversation, Messages
-from untuned.prompt.methods import Method, method_for
+from untuned.prompt.methods import method_for
 from untuned.prompt.packing import build_prompt, shared_length
-from untuned.records import Demo, Prompt, Reply, Sampling
+from untuned.records import Prompt, Reply, Sampling
+from untuned.retrieval import Exclude, Retrieval
 from untuned.settings import DEFAULT_MODEL, MAX_SAMPLES, Settings
 from untuned.tokenizer import Tokenizer
-
-Exclude = Callable[[Demo], bool]
-_HEAD_CANDIDATES = 256
 
 
 class Assistant:
@@ -172,32 +168,9 @@ class Assistant:
             return replace(prompt, stops=prompt.stops + settings.stop)
 
         method = method_for(settings, self.context)
-        excluded: set[str] = set()
-
-        def allowed(demos: Iterable[Demo]) -> Iterator[Demo]:
-            for demo in demos:
-                if exclude and exclude(demo):
-                    excluded.add(demo.id)
-                else:
-                    yield demo
-
-        # Ask for spares, so that excluded demos do not shorten the list.
-        spares = method.candidates if exclude else 0
-        found = self._candidates(chat, method, method.candidates + spares, settings.seed)
-        ranked = list(islice(allowed(found), method.candidates))
-        head = self.library.head_order(_HEAD_CANDIDATES) if method.head_tokens else []
+        retrieval = Retrieval(self.library, method, exclude)
+        found = retrieval.candidates(chat, self.tokenizer.count, self.context, settings.seed)
         prompt = build_prompt(
-            chat, method, allowed(head), ranked, self.tokenizer, self.context, settings.max_tokens
+            chat, method, found, self.tokenizer, self.context, settings.max_tokens
         )
-        return replace(prompt, stops=prompt.stops + settings.stop, excluded=len(excluded))
-
-    def _candidates(
-        self, chat: Conversation, method: Method, count: int, seed: int | None
-    ) -> list[Demo]:
-        if not method.tail_tokens:
-            return []
-        if method.tail == "random":
-            # The question joins the seed, or every question of a run would get the same demos.
-            draw = random.Random(None if seed is None else f"{seed}:{chat.question}")
-            return self.library.sample(count, draw)
-        return self.library.search(chat.question, count)
+        return replace(prompt, stops=prompt.stops + settings.stop, excluded=len(retrieval.excluded))

@@ -21,13 +21,15 @@ class Method:
     demo_tokens: int = 500
     fills_tail: bool = False
     """Whether to go on to shorter demos after one that does not fit. The paper stops."""
+    follows_chat: bool = False
+    """Whether retrieval uses earlier turns, and keeps a long chat's start the same."""
     short_tail_tokens: int | None = None
     """The tail's budget in a context of at most 2,048 tokens, where that differs."""
 
 
 _PAPER = Method(PAPER, tail_tokens=3000, short_tail_tokens=1000)
 METHODS = {
-    "fast": Method(DEFAULT, head_tokens=1200, tail_tokens=512, fills_tail=True),
+    "fast": Method(DEFAULT, head_tokens=1200, tail_tokens=512, fills_tail=True, follows_chat=True),
     "paper": _PAPER,
     "static": Method(DEFAULT, head_tokens=1200),
     "random": replace(_PAPER, tail="random"),

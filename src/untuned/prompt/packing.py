@@ -1,8 +1,8 @@
 """Chooses demos within their budgets, and fits the whole prompt to the context."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from untuned.errors import ContextOverflow
@@ -12,6 +12,16 @@ from untuned.records import Demo, Prompt
 
 REPLY_FLOOR = 256
 """The reply's limit is clamped no lower than this while there are demos or turns to drop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    """The demos on offer for one prompt."""
+
+    head: Sequence[Demo] = ()
+    ranked: Sequence[Demo] = ()
+    notes: Mapping[int, Demo] = field(default_factory=dict)
+    """Close matches for the turns of a long chat, by the turn's number."""
 
 
 class Tokens(Protocol):
@@ -51,46 +61,55 @@ def pack(
 def build_prompt(
     chat: Conversation,
     method: Method,
-    head_order: Iterable[Demo],
-    ranked: Sequence[Demo],
+    found: Candidates,
     tokenizer: Tokens,
     context: int,
     max_tokens: int,
 ) -> Prompt:
     """Pack the head and tail, then shrink until the reply has room."""
-    template = method.template
+    template, count = method.template, tokenizer.count
+    # A small head is better spent on demos.
+    if 2 * count(template.preamble) > method.head_tokens:
+        template = replace(template, preamble="")
 
     def cost(demo: Demo) -> int:
-        return tokenizer.count(template.demo(demo))
+        return count(template.demo(demo))
 
-    head = _pack_head(head_order, method, cost)
-    tail = pack(
-        ranked, method.tail_tokens, cost, method.demo_tokens, fill=method.fills_tail, used=head
-    )
-    turn_costs = [tokenizer.count(template.turn(*turn)) for turn in chat.turns]
-    dropped = 0
+    head = _pack_head(found.head, method.head_tokens - count(template.preamble), method, cost)
+    budget, longest = method.tail_tokens, method.demo_tokens
+    tail = pack(found.ranked, budget, cost, longest, fill=method.fills_tail, used=head)
+    offered = {i: demo for i, demo in found.notes.items() if cost(demo) <= min(budget, longest)}
     limit = context - min(max_tokens, REPLY_FLOOR)
+    first = 0
     while True:
+        notes = _unseen(offered, first, head + tail)
         # The best match goes last, so it sits next to the user's question.
-        text = template.render(head, tail[::-1], replace(chat, turns=chat.turns[dropped:]))
+        demos_text = template.head(head) + "".join(map(template.demo, tail[::-1]))
+        text = demos_text + template.conversation(chat, notes, first)
         ids = tokenizer.encode(text)
         excess = len(ids) - limit
-        if excess <= 0 or not (head or tail or turn_costs[dropped:]):
+        if excess <= 0 or not (head or tail or notes or chat.turns[first:]):
             break
-        if turn_costs and not dropped:
+        if chat.turns and not first:
             # Cut in steps, so that the prompt's start, and its cache, last for several turns.
             excess += -excess % max(1, context // 8)
         while excess > 0 and (head or tail):
-            excess -= cost(_least_relevant(head, tail, ranked))
-        while excess > 0 and dropped < len(turn_costs):
-            excess -= turn_costs[dropped]
-            dropped += 1
+            had_head = bool(head)
+            excess -= cost(_least_relevant(head, tail, found.ranked))
+            excess -= count(template.preamble) if had_head and not head else 0
+        while excess > 0 and chat.turns[first:]:
+            excess -= count(template.turn(*chat.turns[first]))
+            excess -= count(template.note(notes[first])) if first in notes else 0
+            first += 1
+        if excess > 0:
+            offered = {}
 
-    scores = {demo.id: demo.score for demo in ranked}
-    demos = [replace(demo, score=scores.get(demo.id)) for demo in head] + tail[::-1]
+    scores = {demo.id: demo.score for demo in found.ranked}
+    demos = [replace(demo, score=scores.get(demo.id)) for demo in head]
+    demos += [*tail[::-1], *notes.values()]
     shared = shared_length(tokenizer.encode(template.head(head)), ids) if head else 0
     room = reply_room(len(ids), context, max_tokens)
-    return Prompt(text, ids, room, template.stops, tuple(demos), shared, dropped)
+    return Prompt(text, ids, room, template.stops, tuple(demos), shared, first)
 
 
 def reply_room(prompt_tokens: int, context: int, max_tokens: int) -> int:
@@ -109,23 +128,31 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def _pack_head(order: Iterable[Demo], method: Method, cost: Callable[[Demo], int]) -> list[Demo]:
-    if not method.head_tokens:
-        return []
-    candidates = list(order)
-    pinned = [demo for demo in candidates if demo.pinned]
+def _pack_head(
+    order: Sequence[Demo], budget: int, method: Method, cost: Callable[[Demo], int]
+) -> list[Demo]:
+    pinned = [demo for demo in order if demo.pinned]
     # A pin is a promise, so the limit on one demo's length does not apply to it.
-    head = pack(pinned, method.head_tokens, cost, method.head_tokens, fill=True)
-    if len(head) < len({(demo.question, demo.answer) for demo in pinned}):
+    head = pack(pinned, budget, cost, budget, fill=True)
+    if len(head) < len(pinned):
         logging.getLogger("untuned").warning(
-            f"Only {len(head)} pinned demos fit in the head's {method.head_tokens} tokens. "
-            "Unpin some, or raise --head-tokens."
+            f"Only {len(head)} of {len(pinned)} pinned demos fit in the head's "
+            f"{method.head_tokens} tokens. Unpin some, or raise --head-tokens."
         )
-    room = method.head_tokens - sum(map(cost, head))
+    others = (demo for demo in order if not demo.pinned)
+    room, longest = budget - sum(map(cost, head)), min(method.demo_tokens, budget)
     # Filling the last gap would let a short demo that is added later change the head.
-    longest = min(method.demo_tokens, method.head_tokens)
-    others = (demo for demo in candidates if not demo.pinned)
     return head + pack(others, room, cost, longest, fill=False, used=head)
+
+
+def _unseen(notes: Mapping[int, Demo], first: int, shown: list[Demo]) -> dict[int, Demo]:
+    """The notes from turn `first` on whose demo is not in the prompt already."""
+    seen = {(demo.question, demo.answer): -1 for demo in shown}
+    return {
+        number: demo
+        for number, demo in sorted(notes.items())
+        if number >= first and seen.setdefault((demo.question, demo.answer), number) == number
+    }
 
 
 def _least_relevant(head: list[Demo], tail: list[Demo], ranked: Sequence[Demo]) -> Demo:

@@ -1,6 +1,6 @@
 """How demos and a conversation are written out as one text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from untuned.errors import InputError
@@ -16,36 +16,52 @@ class Template:
     before_answer: str
     after_answer: str
     stops: tuple[str, ...]
-    preamble: str = ""
+    markers: tuple[str, ...] = ()
+    """Where users' text has one of these, it is spaced out so that it cannot pass for a turn."""
     opening: str = ""
     """Starts each demo and the conversation, so that the model can tell them apart."""
-    before_system: str = ""
+    around_system: tuple[str, str] = ("", "\n\n")
+    around_note: tuple[str, str] | None = None
+    """Encloses a demo that is shown inside the conversation. With none, it looks like a turn."""
+    preamble: str = ""
+    """Precedes a head, and counts against its budget."""
 
     def demo(self, demo: Demo) -> str:
         """A demo with its separator: the text that counts against a budget."""
         return self.opening + self.turn(demo.question, demo.answer)
 
+    def note(self, demo: Demo) -> str:
+        if self.around_note is None:
+            return self.turn(demo.question, demo.answer)
+        return self._plain(f"{demo.question}\n{demo.answer}").join(self.around_note)
+
     def turn(self, question: str, answer: str) -> str:
-        return self.before_question + question + self.before_answer + answer + self.after_answer
+        asked = self.before_question + self._plain(question) + self.before_answer
+        return asked + self._plain(answer) + self.after_answer
 
     def head(self, demos: Sequence[Demo]) -> str:
-        return self.preamble + "".join(map(self.demo, demos))
+        return self.preamble + "".join(map(self.demo, demos)) if demos else ""
 
-    def render(self, head: Sequence[Demo], tail: Sequence[Demo], chat: Conversation) -> str:
-        return "".join(
-            [
-                self.head(head),
-                *map(self.demo, tail),
-                self.opening,
-                f"{self.before_system}{chat.system}\n\n" if chat.system else "",
-                *(self.turn(*turn) for turn in chat.turns),
-                # A last space would become a token of its own, which models rarely see.
-                self.before_question + chat.question + self.before_answer.rstrip(" "),
-            ]
-        )
+    def conversation(self, chat: Conversation, notes: Mapping[int, Demo], first: int = 0) -> str:
+        """The chat from turn `first` on. Each note precedes the turn that has its number."""
+        # A last space would become a token of its own, which models rarely see.
+        asked = self.before_question + self._plain(chat.question) + self.before_answer.rstrip(" ")
+        turns = [*(self.turn(*turn) for turn in chat.turns[first:]), asked]
+        system = self._plain(chat.system).join(self.around_system) if chat.system else ""
+        noted = [
+            self.note(notes[number]) + text if number in notes else text
+            for number, text in enumerate(turns, first)
+        ]
+        return "".join([self.opening, system, *noted])
+
+    def _plain(self, text: str) -> str:
+        for marker in self.markers:
+            text = text.replace(marker, f"{marker[0]} {marker[1:]}")
+        return text
 
 
 PAPER = Template("Question: ", "\n\nHere’s an example answer: ", "\n\n", ("\nQuestion:",))
+
 DEFAULT = PAPER
 NAMED = {"paper": PAPER, "default": DEFAULT}
 
