@@ -222,6 +222,8 @@ def test_logprobs_are_those_of_each_next_token(ids, data):
     ],
 )
 def test_sampler_draws_in_proportion(options, shares):
-    sampler, logits = Sampler(Sampling(seed=0, **options), 0), np.log(np.float32([0.1, 0.6, 0.3]))
-    drawn = np.bincount([sampler.draw(logits) for _ in range(4000)], minlength=3)
+    sampler, tokens = Sampler(Sampling(seed=0, **options), 0), [3, 600, 1099]
+    logits = np.full(1100, -np.inf, np.float32)
+    logits[tokens] = np.log([0.1, 0.6, 0.3])
+    drawn = np.bincount([sampler.draw(logits) for _ in range(4000)], minlength=1100)[tokens]
     assert drawn / 4000 == pytest.approx(shares, abs=0.02)

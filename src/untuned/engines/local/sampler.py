@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from untuned.errors import EngineError
 from untuned.records import Sampling
 
+_BLOCK = 512
+
 
 class Sampler:
     """The random choices of one sample. Each sample has its own, so batching cannot alter them."""
@@ -37,6 +39,11 @@ class Sampler:
         return int(kept[self._pick(weights[kept])])
 
     def _pick(self, weights: NDArray[np.float32]) -> int:
+        # First a block, then a token in it: a running sum over a whole vocabulary is slow.
+        block = self._choose(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
+        return block * _BLOCK + self._choose(weights[block * _BLOCK :][:_BLOCK])
+
+    def _choose(self, weights: NDArray[np.float32]) -> int:
         bounds = weights.cumsum(dtype=np.float64)
         return int(np.searchsorted(bounds, self._random.random() * bounds[-1], side="right"))
 
