@@ -18,6 +18,7 @@ DESCRIPTION_FILES = (
 SAFETENSORS_FILES = ("model*.safetensors", "model.safetensors.index.json")
 # The names that architectures give their context length.
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+_REFUSALS = (401, 403, 404)
 
 
 def locate(name: str, patterns: Sequence[str], revision: str | None = None) -> Path:
@@ -46,36 +47,33 @@ def locate(name: str, patterns: Sequence[str], revision: str | None = None) -> P
         except errors.LocalEntryNotFoundError:
             return snapshot(offline=False)
     except Exception as error:
-        raise ModelError(_explain(name, revision, error)) from error
+        raise ModelError(f"Could not fetch '{name}': {explain(error, 'model')}") from error
 
 
-def _explain(name: str, revision: str | None, error: Exception) -> str:
+def explain(error: Exception, kind: str) -> str:
+    """Why a model or data set could not be fetched, and what to do about it."""
     from huggingface_hub import errors
 
     # The hub client wraps a refusal in "not in the cache".
     cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+    login = "run `hf auth login` or set HF_TOKEN."
     if isinstance(cause, errors.GatedRepoError):
-        return (
-            f"The model '{name}' is gated. Accept its terms at https://huggingface.co/{name}, "
-            "then run `hf auth login` or set HF_TOKEN."
-        )
+        return f"it is gated. Accept its terms on its Hugging Face page, then {login}"
     if isinstance(cause, errors.RevisionNotFoundError):
-        return f"The model '{name}' has no revision '{revision}'. Check --revision."
-    refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (
-        401,
-        403,
-        404,
-    )
+        return f"the {kind} has no such revision. Check its branches and tags."
+    if isinstance(cause, errors.RemoteEntryNotFoundError):
+        return f"the {kind} has no such file. Check the path."
+    refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in _REFUSALS
     if refused or isinstance(cause, errors.HFValidationError):
         return (
-            f"'{name}' is not a folder, and Hugging Face offers no such model. Check the "
-            "spelling (owner/name); for a private model, run `hf auth login` or set HF_TOKEN."
+            f"it is not on this machine, and Hugging Face offers no such {kind}. Check the "
+            f"spelling (owner/name); if it is private, {login}"
         )
     if isinstance(cause, OSError) and cause.errno and cause.strerror:
-        return f"Could not save '{name}': {cause.strerror}. Free some space, or set HF_HOME."
+        return f"{cause.strerror}. Free some space, or set HF_HOME."
     return (
-        f"'{name}' is not fully downloaded, and Hugging Face cannot be reached. Check the "
-        "network and HF_HUB_OFFLINE, or give a local folder."
+        "it is not fully downloaded, and Hugging Face cannot be reached. Check the network and "
+        "HF_HUB_OFFLINE, or give a local path."
     )
 
 

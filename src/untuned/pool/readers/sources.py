@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, cast
 
 from untuned.errors import DataError
+from untuned.hub import explain
 
 Source = str | Path
 
@@ -100,7 +101,7 @@ def _hub_files(address: str) -> Iterator[File]:
     except DataError:
         raise
     except Exception as error:
-        raise DataError(f"Could not fetch {address}: {_explain(error)}") from error
+        raise DataError(f"Could not fetch {address}: {explain(error, 'data set')}") from error
 
 
 def _choose(listed: list[str], wanted: str, address: str) -> list[str]:
@@ -124,25 +125,3 @@ def _choose(listed: list[str], wanted: str, address: str) -> list[str]:
         + ", ".join(names[:20])
         + (f" and {len(names) - 20} more." if len(names) > 20 else ".")
     )
-
-
-def _explain(error: Exception) -> str:
-    from huggingface_hub import errors
-
-    # The hub client wraps a refusal in "not in the cache".
-    cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
-    login = "run `hf auth login` or set HF_TOKEN."
-    if isinstance(cause, errors.GatedRepoError):
-        return f"it is gated. Accept its terms on its page, then {login}"
-    if isinstance(cause, errors.RevisionNotFoundError):
-        return "the data set has no such revision. Check the part after @."
-    if isinstance(cause, errors.RemoteEntryNotFoundError):
-        return "the data set has no such file. Check the path."
-    refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.is_client_error
-    if refused or isinstance(cause, errors.HFValidationError):
-        return (
-            f"Hugging Face offers no such data set. Check the spelling; if it is private, {login}"
-        )
-    if isinstance(cause, OSError) and cause.strerror:
-        return f"{cause.strerror}. Free some space, or set HF_HOME."
-    return "Hugging Face cannot be reached. Check the network and HF_HUB_OFFLINE."
