@@ -7,7 +7,7 @@ import pytest
 from support import DATA, SMALL_MODEL, needs_data, run_cli
 
 import untuned.assistant
-from untuned.errors import InputError, UntunedError
+from untuned.errors import EngineError, InputError, UntunedError
 from untuned.evals.render import render
 from untuned.evals.study import read_study, run_study, study_report
 
@@ -136,6 +136,31 @@ def test_a_study_is_judged_once(study, judge, write_lines):
     assert [(one["wins"], one["draws"]) for one in report["judged"]] == [(0, 3), (3, 0)]
     assert report["arms"]["theirs"]["differences"]["win_rate:base.jsonl"]["value"] == 100
     assert "capital of" in (study.parent / "study-results/report.html").read_text()
+
+
+def test_unreadable_verdicts_fail_the_command_but_not_the_other_measures(study, judge):
+    (study.parent / "rubric.txt").write_text("{question} {answer_1} {answer_2}")
+    study.write_text(
+        '[arms.theirs]\nanswers = "theirs.jsonl"\n'
+        '[sets."capitals.jsonl"]\nbaselines = ["capitals.jsonl"]\n'
+        f'[judge]\nurl = "{judge[0]}"\nmodel = "judge"\ntemplate = "rubric.txt"\n'
+    )
+    result = run_cli("compare", study, "--json", cwd=study.parent)
+    report = json.loads(result.stdout)
+    assert result.returncode == 1
+    assert "unscored" in report["failures"][0]
+    assert "contains_rate" in report["sets"]["capitals.jsonl"]["arms"]["theirs"]["scores"]
+
+
+def test_an_engine_without_log_probabilities_still_answers(study, monkeypatch):
+    def refuse(*_, **__):
+        raise EngineError("No log-probabilities here.")
+
+    monkeypatch.setattr(untuned.assistant.Assistant, "logprobs", refuse)
+    study.write_text(f'{STUDY}arms = ["all"]')
+    report = run(study, sample=1)
+    assert "has no loss" in report["failures"][0]
+    assert report["sets"]["capitals"]["arms"]["all"]["scores"]["contains_rate"]["value"] == 100
 
 
 def test_an_arm_beats_a_flag_which_beats_the_file_and_the_config():

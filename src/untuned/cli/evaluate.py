@@ -56,7 +56,7 @@ def generate(
     if as_json:
         show_json({"output": str(output), "n": n} | asdict(done))
     else:
-        show(f"{output} answers {done.answered:,} of {done.questions:,} questions, {n} times each.")
+        show(f"{output} answers {done.answered:,} of {done.questions:,} questions, with n = {n}.")
         show(f"Demos left out because they match their question: {done.excluded_demos:,}")
     if done.skipped:
         raise DataError(f"{len(done.skipped):,} questions were skipped, for the reasons above.")
@@ -169,11 +169,14 @@ def compare(
     folder = output or Path(f"{plan.name}-results")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give -o a folder, to hold the answers and reports.")
-    document = study_report(run_study(plan, folder, data=data, sample=sample))
+    results = run_study(plan, folder, data=data, sample=sample)
+    document = study_report(results)
     for suffix in ("html", "md", "json"):
         write(document, folder / f"report.{suffix}")
     show(render(document, "json" if as_json else "table"), end="")
     note(f"Wrote {folder / 'report.html'}, with report.md and report.json beside it.")
+    if results.failures:
+        raise DataError(f"The report is incomplete. {results.failures[0]}")
 
 
 @app.command()

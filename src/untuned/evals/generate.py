@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from untuned import progress
-from untuned.assistant import Assistant, Exclude
+from untuned.assistant import Assistant
 from untuned.curate.check import same_question_key
 from untuned.errors import InputError
 from untuned.evals.answers import AnswersWriter, read_answers
@@ -17,6 +17,7 @@ from untuned.evals.questions import Case, digest
 from untuned.hub import Checkpoint
 from untuned.prompt.methods import method_for
 from untuned.records import Reply
+from untuned.retrieval import Exclude
 from untuned.settings import MAX_SAMPLES, Settings
 
 DEFAULT_SEED = 0

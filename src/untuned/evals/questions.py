@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from untuned.errors import DataError, InputError
-from untuned.evals.answers import question_key
+from untuned.evals.answers import question_key, read_answers
+from untuned.journal import is_journal
 from untuned.pool.readers import Question, read_questions
 from untuned.prompt.conversation import Conversation
 from untuned.records import Message
@@ -63,7 +64,9 @@ def digest(*values: Any) -> str:
 def read_cases(
     source: str, *, question_column: str | None = None, language: str | None = None
 ) -> list[Case]:
-    """From any file that pools read. Records that hold no question are counted in a warning."""
+    """From any file that pools read, or our answers. Records with no question are warned of."""
+    if is_journal(source):
+        return [Case(one.turns, fields=one.fields) for one in read_answers(source).questions]
     skipped = Counter[str]()
     questions = read_questions(
         source, question_column=question_column, language=language, skipped=skipped

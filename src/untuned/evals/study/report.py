@@ -33,13 +33,13 @@ def study_report(results: Results) -> Document:
     parts += [_verdicts(f"{name}, run here", found) for name, found in results.judged.items()]
     if results.released:
         parts.append(_verdicts("Released, not run here", results.released))
-    notes = [*results.notes, *(note for part in parts for note in part.notes)]
+    notes = [*results.failures, *results.notes, *(note for part in parts for note in part.notes)]
     title = file.title or results.study.name
     data = {"version": VERSION, "title": title, "sets": sets, "notes": results.notes}
     return Document(
         title,
         [*_arms_table(results), *(table for part in parts for table in part.tables)],
-        data | {"released": _verdicts_json(results.released)},
+        data | {"failures": results.failures, "released": _verdicts_json(results.released)},
         list(dict.fromkeys(notes)),
         [chart for part in parts for chart in part.charts],
         [gallery for part in parts for gallery in part.galleries],

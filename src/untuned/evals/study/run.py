@@ -8,7 +8,7 @@ from untuned.assistant import Assistant
 from untuned.errors import DataError, InputError
 from untuned.evals import public
 from untuned.evals.answers import Answer, Answered, Answers, read_answers
-from untuned.evals.judging import Comparison, Judge, Judging, Template, read_verdicts
+from untuned.evals.judging import Comparison, Judge, Judging, Template, read_verdicts, summarize
 from untuned.evals.questions import read_cases, sample_indexes
 from untuned.evals.score import MEASURES, Metric, answers_to, choose_measures, score_answers
 from untuned.evals.study.plan import Study
@@ -27,6 +27,10 @@ class Results:
     """By set."""
     released: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[str]:
+        return [one for trials in self.trials.values() for t in trials for one in t.failures]
 
 
 def run_study(
@@ -88,10 +92,9 @@ class _Run:
                 theirs = arms.get(baseline) or self._baselines[name, baseline]
                 for trial in trials:
                     if trial.arm != baseline:
-                        compared = self._judge_one(trial, baseline, theirs)
-                        self.results.judged.setdefault(name, []).append(compared)
+                        self._judge_one(trial, baseline, theirs)
 
-    def _judge_one(self, trial: Trial, baseline: str, theirs: Answers) -> Comparison:
+    def _judge_one(self, trial: Trial, baseline: str, theirs: Answers) -> None:
         assert self._judge and trial.answers
         samples = self._study.file.judge.samples.get(baseline)
         texts = [
@@ -101,9 +104,14 @@ class _Run:
         name = trial.file_name(self._judge.describe() | {"judge_url": None}, texts, samples)
         output = self._folder / "verdicts" / name
         compared = Judging(trial.answers, theirs, self._judge, output, samples=samples).run()
+        try:
+            summarize(compared)
+        except DataError as error:
+            trial.fail(f"has no win rate against {baseline}", error)
+            return
+        self.results.judged.setdefault(trial.exam.name, []).append(compared)
         wins = Metric(f"win_rate:{baseline}", f"Wins against {baseline} %", "judged")
         trial.scores[wins] = compared.values(compared.credit)
-        return compared
 
     def _exam(self, name: str, sample: int | None) -> Exam:
         spec = self._study.file.sets[name]

@@ -1,5 +1,6 @@
 """One arm on one set of questions, and the files that keep its work."""
 
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from typing import Any
 
 from untuned.assistant import Assistant
 from untuned.engines.base import Engine
+from untuned.errors import EngineError, UntunedError
 from untuned.evals.answers import Answers, read_answers
 from untuned.evals.generate import MAY_CHANGE, generate, recipe
-from untuned.evals.measures.prompts import measure_prompts, read_measured
+from untuned.evals.measures.prompts import Measured, measure_prompts, read_measured
 from untuned.evals.questions import Case, digest
 from untuned.evals.score import MEASURES, Scores, score_prompts
 from untuned.evals.study.plan import PER_REQUEST, QuestionSet
@@ -53,6 +55,8 @@ class Trial:
     scores: Scores = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
     """The `answers` and the `prompts`, where the measures need them."""
+    failures: list[str] = field(default_factory=list)
+    """Measures that could not be taken. They do not cost the study its other results."""
 
     def name_files(self, folder: Path) -> None:
         """A name holds a hash of all that decides the content, so no result is ever stale."""
@@ -76,10 +80,10 @@ class Trial:
         exam, wanted = self.exam, set(self.exam.chosen)
         with _Guest(owner, self.settings) as assistant:
             if path := self.files.get("prompts"):
-                if not (is_journal(path) and wanted <= read_measured(path).keys()):
-                    measure_prompts(assistant, exam.cases, exam.chosen, self._loss_tokens, path)
-                measured = [one for index, one in read_measured(path).items() if index in wanted]
-                self.scores |= score_prompts(measured, exam.cases)
+                try:
+                    self.scores |= score_prompts(self._measured(assistant, path), exam.cases)
+                except EngineError as error:
+                    self.fail("has no loss", error)
             if path := self.files.get("answers"):
                 stored = read_answers(path).questions if is_journal(path) else ()
                 if wanted - {question.index for question in stored}:
@@ -90,12 +94,23 @@ class Trial:
                 questions = tuple(one for one in answers.questions if one.index in wanted)
                 self.answers = replace(answers, name=self.arm, questions=questions)
 
+    def fail(self, what: str, error: UntunedError) -> None:
+        self.failures.append(f"{self.arm} on {self.exam.name} {what}. {error}")
+        logging.getLogger("untuned").warning(self.failures[-1])
+
     def describe(self) -> dict[str, Any]:
         """The settings that its results were made with, as their file records them."""
         if self.answers:
             return dict(self.answers.settings)
         path = self.files.get("prompts")
-        return read_journal(path, "prompts")[0] if path else {}
+        return read_journal(path, "prompts")[0] if path and is_journal(path) else {}
+
+    def _measured(self, assistant: Assistant, path: Path) -> list[Measured]:
+        exam = self.exam
+        stored = read_measured(path) if is_journal(path) else {}
+        if all(index in stored for index in exam.chosen):
+            return [stored[index] for index in exam.chosen]
+        return measure_prompts(assistant, exam.cases, exam.chosen, self._loss_tokens, path)
 
     @property
     def _loss_tokens(self) -> int | None:
