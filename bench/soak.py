@@ -38,22 +38,24 @@ async def ask(client: openai.AsyncOpenAI, number: int) -> None:
 
 
 async def soak(client: openai.AsyncOpenAI, server: psutil.Process, requests: int, clients: int):
-    """The server's resident megabytes after each tenth of the requests."""
+    """The server's resident megabytes, less mapped files, after each tenth of the requests."""
 
     async def work(numbers):
         for number in numbers:
             await ask(client, number)
 
     sizes, began = [], time.perf_counter()
-    print("requests  seconds  RSS MB  threads  files")
+    print("requests  seconds  RSS MB  less files  threads  handles")
     for stage in range(STAGES):
         end = requests * (stage + 1) // STAGES
         numbers = iter(range(requests * stage // STAGES, end))
         await asyncio.gather(*(work(numbers) for _ in range(clients)))
-        sizes.append(server.memory_info().rss / 1e6)
+        memory = server.memory_info()
+        # The embedding table is a mapped file, read in as new tokens turn up. That is no leak.
+        sizes.append((memory.rss - getattr(memory, "shared", 0)) / 1e6)
         print(
-            f"{end:8}  {time.perf_counter() - began:7.1f}  {sizes[-1]:6.1f}  "
-            f"{server.num_threads():7}  {server.num_fds():5}",
+            f"{end:8}  {time.perf_counter() - began:7.1f}  {memory.rss / 1e6:6.1f}  "
+            f"{sizes[-1]:10.1f}  {server.num_threads():7}  {server.num_fds():7}",
             flush=True,
         )
     await client.close()
@@ -79,7 +81,7 @@ def main() -> None:
             server.terminate()
     # The first tenth fills the engine's rows.
     growth = sizes[-1] - sizes[0]
-    print(f"Growth after the first tenth: {growth:+.1f} MB")
+    print(f"Growth after the first tenth, less files: {growth:+.1f} MB")
     sys.exit(growth > options.limit)
 
 

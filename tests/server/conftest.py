@@ -131,6 +131,14 @@ def real(shared_home):
 
 
 @pytest.fixture
+def remote(llama_server):
+    """Our server in front of a real llama-server."""
+    options = {"engine": "llama-server", "url": llama_server, "retriever": "bm25"}
+    with Assistant(SMALL_MODEL, **options, **SHORT) as assistant, serving(assistant.load()) as site:
+        yield site
+
+
+@pytest.fixture
 def scripted(home, monkeypatch):
     """Starts a server with real prompts and pools over a `ScriptedEngine`."""
 

@@ -105,6 +105,14 @@ def test_a_chats_cache_outlasts_a_side_request(real):
     assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
 
 
+def test_a_remote_engine_is_served_too(remote):
+    fields = {"temperature": 0, "max_tokens": 10}
+    (whole,) = texts(ask(remote, **fields))
+    chunks = ask(remote, stream=True, **fields)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole
+    assert "Paris" in whole
+
+
 def test_the_model_is_listed(real):
     assert [model.id for model in real.client.models.list()] == [SMALL_MODEL]
     assert real.client.models.retrieve(SMALL_MODEL).owned_by == "untuned"

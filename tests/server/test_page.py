@@ -112,6 +112,17 @@ def test_streaming_stop_retry_and_history(site, visit):
     expect(answers(page)).to_have_count(0)
 
 
+def test_a_long_answer_is_followed_until_the_user_scrolls_away(site, visit):
+    site.engine.holds, site.engine.text = True, "Line.\n\n" * 60 + "Middle."
+    page = visit(site)
+    ask(page, "Go on?")
+    expect(page.get_by_text("Middle.")).to_be_in_viewport()
+    page.get_by_text("Go on?").scroll_into_view_if_needed()
+    site.engine.jobs[0].write(0, "\n\nLine." * 60 + "\n\nEnd.")
+    expect(page.get_by_text("End.", exact=True)).to_be_visible()
+    expect(page.get_by_text("Go on?")).to_be_in_viewport()
+
+
 def test_a_correction_is_saved_and_a_demo_removed(site, visit):
     page = visit(site)
     ask(page, "Who keeps the lighthouse?")
