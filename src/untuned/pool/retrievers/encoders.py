@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from untuned import progress
-from untuned.errors import ModelError, require
+from untuned.errors import ModelError, UnsupportedModel, require
 from untuned.pool.derived import derived_file
 from untuned.pool.retrievers.recipe import Recipe
 from untuned.pool.retrievers.vectors import Vectors
@@ -58,6 +58,12 @@ class TorchEncoder:
     has_own_threads = True
 
     def __init__(self, recipe: Recipe) -> None:
+        # transformers would fall back to its own class of that name, and give wrong vectors.
+        if "AutoModel" in recipe.config.get("auto_map", ()):
+            raise UnsupportedModel(
+                f"The retriever '{recipe.name}' needs code from its own repository, which untuned "
+                "never runs. Export it to ONNX, or choose another."
+            )
         purpose = f"The retriever '{recipe.name}' has no ONNX weights, so it"
         self._torch = require("torch", "torch", purpose)
         transformers = require("transformers", "torch", purpose)
