@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,11 +34,17 @@ class Index:
             self._indexed = stamps
         return self._retriever
 
-    def search(self, stores: Sequence[Store], query: str, k: int) -> list[tuple[Store, int, float]]:
+    def encode(self, query: str) -> Any:
+        """The slow part of a search, which needs no turn. None until the retriever is loaded."""
+        return self._retriever.encode(query) if self._retriever else None
+
+    def search(
+        self, stores: Sequence[Store], query: str, encoded: Any, k: int
+    ) -> list[tuple[Store, int, float]]:
         """The pool, row and score of the best `k`. Of equals, the earlier demo wins."""
         if (retriever := self.load(stores)) is None:
             return []
-        scores = retriever.scores(query)
+        scores = retriever.scores(retriever.encode(query) if encoded is None else encoded)
         best = [position for position in _top(scores, k) if scores[position] > retriever.floor]
         return [(*self._locate(stores, position), float(scores[position])) for position in best]
 

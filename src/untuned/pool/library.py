@@ -45,9 +45,10 @@ class Library:
         if k < 1:
             return []
         query = query.encode(errors="replace").decode()
+        encoded = index.encode(query) if (index := self._index) else None
         with self._indexed() as index, self._reading() as stores:
             # Each pool may hold its own copy of a demo.
-            hits = index.search(stores, query, k * len(stores))
+            hits = index.search(stores, query, encoded, k * len(stores))
             return _distinct(replace(store.at(row), score=score) for store, row, score in hits)[:k]
 
     def sample(self, k: int, draw: random.Random) -> list[Demo]:

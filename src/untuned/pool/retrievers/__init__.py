@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,10 @@ class Retriever(Protocol):
     def index(self, stores: Sequence[Store], listings: Sequence[Listing]) -> None:
         """Take these pools' questions in place of the last ones."""
 
-    def scores(self, query: str) -> NDArray[np.float32]:
+    def encode(self, query: str) -> Any:
+        """The query as `scores` takes it. Many threads may call this at once."""
+
+    def scores(self, query: Any) -> NDArray[np.float32]:
         """One score for each question, pool after pool."""
 
 

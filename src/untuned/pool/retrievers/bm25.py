@@ -50,8 +50,11 @@ class Bm25:
         self._index.index([_words(text) or ["?"] for text in questions], show_progress=False)
         _save(self._index, path)
 
-    def scores(self, query: str) -> NDArray[np.float32]:
-        known = self._index.get_tokens_ids(_words(query))
+    def encode(self, query: str) -> list[str]:
+        return _words(query)
+
+    def scores(self, query: list[str]) -> NDArray[np.float32]:
+        known = self._index.get_tokens_ids(query)
         return np.asarray(self._index.get_scores_from_ids(known), np.float32)
 
 

@@ -49,13 +49,14 @@ class Dense:
                         advance(len(part))
         self._blocks = blocks
 
-    def scores(self, query: str) -> Vectors:
-        vector = self._embedder.query(query)
+    def encode(self, query: str) -> Vectors:
+        return self._embedder.query(query)
 
+    def scores(self, query: Vectors) -> Vectors:
         # Unlike a matrix product, this gives a row the same score wherever it lies, and it starts
         # no BLAS threads, which would spin on the language model's cores afterwards.
         def score(block: tuple[bytes, Vectors]) -> Vectors:
-            return np.vecdot(block[1], vector)  # type: ignore[no-any-return]
+            return np.vecdot(block[1], query)  # type: ignore[no-any-return]
 
         each = self._threads.map if len(self._blocks) > 2 else map
         return np.concatenate(list(each(score, self._blocks)))
