@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 
 import httpx2
+import psutil
 import pytest
 from support import INSTRUCT_MODEL, ROOT, SMALL_MODEL
 
@@ -53,7 +53,6 @@ def running(command, port, folder, ready="/health", env=None):
             env=os.environ | (env or {}),
             stdout=output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         )
     try:
         deadline = time.monotonic() + 600
@@ -63,8 +62,11 @@ def running(command, port, folder, ready="/health", env=None):
             time.sleep(0.1)
         yield url
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(process.pid)
+            for member in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
         process.wait()
 
 

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from support import SMALL_MODEL
 
 from untuned.engines.stream import Stream
+from untuned.errors import EngineError
 from untuned.records import Prompt, Sampling
 
 
@@ -144,7 +145,8 @@ class SglangStandIn(StandIn):
         }
         if broken := [rule for rule, kept in rules.items() if not kept]:
             return call.reply(400, {"object": "error", "message": broken[0], "code": 400})
-        call.stream(self._events(body))
+        with suppress(EngineError):  # The engine may close before a hang-up is noticed.
+            call.stream(self._events(body))
 
     def _events(self, body):
         prompt = Prompt("", tuple(body["prompt"]), body["max_tokens"], tuple(body["stop"]))

@@ -5,7 +5,7 @@ from untuned.engines.remote.completions import KNOWN
 from untuned.engines.remote.dialect import Dialect
 from untuned.engines.remote.generic import Generic
 from untuned.engines.remote.ollama import Ollama
-from untuned.engines.remote.retry import ServerError
+from untuned.engines.remote.retry import ServerError, TransientError
 from untuned.errors import InputError
 from untuned.settings import Settings
 from untuned.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ async def _list_models(client: Client, optional: bool) -> list[Json]:
         with client.expecting("a list of models"):
             return [card | {"id": str(card["id"])} for card in listing["data"] or ()]
     except ServerError as error:
-        if optional and error.status in (403, 404, 405, 501):
+        if optional and error.status != 401 and not isinstance(error, TransientError):
             return []
         raise
 
