@@ -11,10 +11,14 @@ from untuned.engines.local.cache import PrefixCache
 from untuned.engines.local.runner import Runner
 from untuned.engines.local.sampler import Sampler, log_softmax
 from untuned.errors import EngineError
+from untuned.prompt.packing import shared_length
 from untuned.tokenizer import Detokenizer, Tokenizer
 
 if TYPE_CHECKING:
     from untuned.engines.local.runner import Logits
+
+_SHARING_STEP = 32
+"""Rounding the common prefix down keeps it the same as requests come and go."""
 
 
 @dataclass(slots=True)
@@ -48,6 +52,7 @@ class Batch:
         # Training pads the output layer with rows that stand for no token.
         self._vocabulary = tokenizer.backend.get_vocab_size()
         self._cache = PrefixCache(runner)
+        self._changed = False
         self.samples: list[Sample] = []
 
     def has_room(self, job: Job) -> bool:
@@ -79,6 +84,7 @@ class Batch:
         index = request.started
         sample = Sample(job, index, Sampler(job.sampling, index), Detokenizer(self._tokenizer, ids))
         self.samples.append(sample)
+        self._changed = True
         request.started += 1
         self._advance(sample, request.logits[-1])
 
@@ -88,6 +94,11 @@ class Batch:
         if not self.samples:
             return
         rows = self._cache.rows[: len(self.samples)]
+        if self._changed:
+            first = self.samples[0].job.prompt.ids
+            common = min(shared_length(first, sample.job.prompt.ids) for sample in self.samples)
+            self._runner.share(first[: common - common % _SHARING_STEP])
+            self._changed = False
         tokens = [sample.token for sample in self.samples]
         logits = self._runner.decode(tokens, [len(row.ids) for row in rows])
         for sample, row, scores in zip(self.samples, rows, logits, strict=True):
@@ -101,6 +112,7 @@ class Batch:
                 self._cache.close(row)
                 self.samples[row] = self.samples[-1]
                 self.samples.pop()
+                self._changed = True
 
     def logprobs(self, ids: Sequence[int], start: int) -> list[float]:
         """Needs an empty batch."""

@@ -52,3 +52,6 @@ class Runner(ABC):
     def restore(self, row: int, ids: Sequence[int]) -> bool:
         """Start the row with what `save` kept for `ids`, if there is any."""
         return False
+
+    def share(self, ids: Sequence[int]) -> None:  # noqa: B027
+        """Called before decoding a changed batch: all of its rows start with `ids`."""

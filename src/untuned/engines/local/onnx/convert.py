@@ -13,6 +13,7 @@ from untuned.engines.local.onnx import quantize
 from untuned.engines.local.onnx.architecture import Architecture
 from untuned.engines.local.onnx.decoder import Decoder
 from untuned.engines.local.onnx.graph import WEIGHTS_FILE, Graph
+from untuned.engines.local.onnx.kv import attention_inputs
 from untuned.engines.local.onnx.quantize import Floats
 from untuned.engines.local.onnx.session import EMBEDDINGS_FILE, MODEL_FILE, open_session
 from untuned.engines.local.onnx.tensors import Tensors
@@ -84,16 +85,9 @@ def _run_exactly(shape: Architecture, tensors: Tensors, index: int, sample: Floa
         output = decoder.norm(output, "norm")
     tokens = len(sample)
     past = np.zeros((1, shape.kv_heads, tokens, shape.head_size), np.float32)
-    feeds = (
-        graph.feeds
-        | shape.rotations(tokens)
-        | {
-            "embedded": sample[None],
-            "last_positions": np.array([tokens - 1], np.int32),
-            "longest": np.array(tokens, np.int32),
-            f"past.{2 * index}": past,
-            f"past.{2 * index + 1}": past,
-        }
-    )
+    feeds = graph.feeds | shape.rotations(tokens) | attention_inputs(shape, [tokens], 0)
+    feeds["embedded"] = sample[None]
+    for kind in ("past", "shared"):
+        feeds |= {f"{kind}.{2 * index}": past, f"{kind}.{2 * index + 1}": past}
     session = open_session(graph.serialize([output, *taps]))
     return [result[0] for result in session.run(None, feeds)]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from untuned.engines.local.onnx.architecture import Architecture
+from untuned.engines.local.onnx.attention import attend
 from untuned.engines.local.onnx.graph import Graph
 from untuned.engines.local.onnx.tensors import Tensors
 
@@ -42,28 +43,15 @@ class Decoder:
 
     def _attend(self, index: int, x: str) -> str:
         graph, shape, name = self.graph, self.shape, f"layers.{index}.self_attn."
-        qkv = [self._linear(x, *(f"{name}{part}_proj" for part in "qkv")), "", ""]
+        qkv = self._linear(x, *(f"{name}{part}_proj" for part in "qkv"))
         if name + "q_norm.weight" in self.tensors:
             sizes = [count * shape.head_size for count in (shape.heads, *[shape.kv_heads] * 2)]
-            qkv = graph.ops("Split", ["", "", ""], qkv[0], sizes, axis=-1)
+            parts = graph.ops("Split", ["", "", ""], qkv, sizes, axis=-1)
             for i, part in enumerate("qk"):
-                heads = graph.op("Reshape", qkv[i], [0, 0, -1, shape.head_size])
-                qkv[i] = graph.op("Reshape", self.norm(heads, f"{name}{part}_norm"), [0, 0, -1])
-        return graph.ops(
-            "GroupQueryAttention",
-            ["", f"present.{2 * index}", f"present.{2 * index + 1}"],
-            *qkv,
-            graph.input(f"past.{2 * index}"),
-            graph.input(f"past.{2 * index + 1}"),
-            graph.input("last_positions", np.int32),
-            graph.input("longest", np.int32),
-            graph.input("cos"),
-            graph.input("sin"),
-            num_heads=shape.heads,
-            kv_num_heads=shape.kv_heads,
-            local_window_size=shape.windows[index] or -1,
-            do_rotary=1,
-        )[0]
+                heads = graph.op("Reshape", parts[i], [0, 0, -1, shape.head_size])
+                parts[i] = graph.op("Reshape", self.norm(heads, f"{name}{part}_norm"), [0, 0, -1])
+            qkv = graph.op("Concat", *parts, axis=-1)
+        return attend(graph, shape, index, qkv)
 
     def _linear(self, x: str, *names: str) -> str:
         """The named projections side by side, as one multiplication."""

@@ -1,13 +1,20 @@
 """A thin way to write an ONNX graph, with its large tensors streamed to a file."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-_CONTRIB = {"GroupQueryAttention", "MatMulIntegerToFloat", "MatMulNBits", "QuickGelu"}
+_CONTRIB = {
+    "GroupQueryAttention",
+    "MatMulIntegerToFloat",
+    "MatMulNBits",
+    "QuickGelu",
+    "RotaryEmbedding",
+}
 _INLINE_BYTES = 1024
 _ALIGNMENT = 64
 WEIGHTS_FILE = "weights"
@@ -19,6 +26,7 @@ class Graph:
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self._file = file
         self._nodes: list[Any] = []
+        self._numbers = itertools.count()
         self._inputs: dict[str, Any] = {}
         self._constants: list[Any] = []
         self._small: dict[tuple[Any, ...], str] = {}
@@ -35,16 +43,21 @@ class Graph:
 
     def ops(self, kind: str, outputs: Sequence[str], *inputs: Any, **attributes: Any) -> list[str]:
         """Add a node with several outputs; empty names are filled in."""
-        names = [name or f"{len(self._nodes)}.{i}" for i, name in enumerate(outputs)]
+        names = [name or str(next(self._numbers)) for name in outputs]
         sources = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         domain = "com.microsoft" if kind in _CONTRIB else ""
         self._nodes.append(onnx.helper.make_node(kind, sources, names, domain=domain, **attributes))
         return names
 
+    def branch(self, build: Callable[[], Sequence[str]]) -> Any:
+        """The nodes that `build` adds, with the outputs it returns, as a branch for `If`."""
+        outer, self._nodes = self._nodes, []
+        results = _results(build())
+        inner, self._nodes = self._nodes, outer
+        return onnx.helper.make_graph(inner, "branch", [], results)
+
     def serialize(self, outputs: Sequence[str]) -> bytes:
-        helper = onnx.helper
-        results = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in outputs]
-        inputs = list(self._inputs.values())
+        helper, inputs, results = onnx.helper, list(self._inputs.values()), _results(outputs)
         graph = helper.make_graph(self._nodes, "untuned", inputs, results, self._constants)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
@@ -75,3 +88,7 @@ class Graph:
         self._file.write(array.data)
         self._constants.append(tensor)
         return name
+
+
+def _results(names: Sequence[str]) -> list[Any]:
+    return [onnx.helper.make_tensor_value_info(one, onnx.TensorProto.FLOAT, None) for one in names]

@@ -7,6 +7,7 @@ between input and matrix (as in SmoothQuant), and both are rotated (as in QuaRot
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -53,42 +54,47 @@ def multiply(
     blocks = graph.op("Reshape", graph.op("Mul", x, shrink), [0, 0, -1, len(rotation)])
     rotated = graph.op("Reshape", graph.op("MatMul", blocks, rotation), [0, 0, -1])
 
-    def rounded(start: int, group: int, levels: int) -> tuple[NDArray[np.uint8], Floats]:
+    def prepared(start: int) -> Floats:
         rows = (part(start) * balance).reshape(-1, len(rotation)) @ rotation
-        return _round(rows.reshape(-1, group), levels)
+        return rows.reshape(-1, width)
 
-    group = _INT4_BLOCK if bits == 4 and width % _INT4_BLOCK == 0 else width
-    levels = 127 if group == width else 7
-    parts = [rounded(start, group, levels) for start in starts]
-    values, scales = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    product = _int8 if group == width else _int4
-    y = product(graph, rotated, values.reshape(len(matrix), width), scales)
+    product = _int4 if bits == 4 and width % _INT4_BLOCK == 0 else _int8
+    y = product(graph, rotated, map(prepared, starts))
     if not huge:
         return y
     exact = (matrix[:, huge].astype(np.float32) - offset[huge]).T
     return graph.op("Add", y, graph.op("MatMul", graph.op("Gather", x, huge, axis=-1), exact))
 
 
-def _round(groups: Floats, levels: int) -> tuple[NDArray[np.uint8], Floats]:
-    scales = np.maximum(np.abs(groups).max(axis=1), _TINY) / levels
-    return (np.rint(groups / scales[:, None]) + levels + 1).astype(np.uint8), scales
+def _int8(graph: Graph, x: str, parts: Iterable[Floats]) -> str:
+    def largest(rows: Floats) -> Floats:
+        # AVX2 adds neighbouring products in 16 bits, so each pair's sum must fit in 8 bits too.
+        pairs = np.add.reduceat(rows, np.arange(0, rows.shape[1], 2), axis=1)
+        return np.asarray(np.maximum(np.abs(rows).max(axis=1), np.abs(pairs).max(axis=1)))
 
-
-def _int8(graph: Graph, x: str, values: NDArray[np.uint8], scales: Floats) -> str:
-    # Both sides are unsigned, since AVX2's unsigned-by-signed product saturates.
+    values, scales = _round((rows, largest(rows) / 127) for rows in parts)
     zero, step = np.uint8(128), np.float32(1 / 127)
     peak = graph.op("ReduceMax", graph.op("Abs", x), [-1])
     integers = graph.op("QuantizeLinear", graph.op("Div", x, peak), step, zero)
-    return graph.op("MatMulIntegerToFloat", integers, values.T, peak, scales * step, zero, zero)
+    return graph.op("MatMulIntegerToFloat", integers, values.T, peak, scales * step, zero)
 
 
-def _int4(graph: Graph, x: str, values: NDArray[np.uint8], scales: Floats) -> str:
-    outputs, width = values.shape
-    packed = (values[:, ::2] | values[:, 1::2] << 4).reshape(outputs, -1, _INT4_BLOCK // 2)
-    shape = {"K": width, "N": outputs, "bits": 4, "block_size": _INT4_BLOCK}
-    return graph.op(
-        "MatMulNBits", x, packed, scales.reshape(outputs, -1), accuracy_level=4, **shape
-    )
+def _int4(graph: Graph, x: str, parts: Iterable[Floats]) -> str:
+    blocks = (rows.reshape(len(rows), -1, _INT4_BLOCK) for rows in parts)
+    values, scales = _round((each, np.abs(each).max(axis=-1) / 7) for each in blocks)
+    nibbles = (values + 8).astype(np.uint8)
+    packed = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+    shape = {"N": len(values), "K": values[0].size, "bits": 4, "block_size": _INT4_BLOCK}
+    return graph.op("MatMulNBits", x, packed, scales, accuracy_level=4, **shape)
+
+
+def _round(parts: Iterable[tuple[Floats, Floats]]) -> tuple[NDArray[np.int8], Floats]:
+    """Each part's last axis as whole multiples of its scale, with the parts joined again."""
+    rounded = [
+        (np.rint(x / (scale[..., None] + _TINY)).astype(np.int8), scale) for x, scale in parts
+    ]
+    values, scales = zip(*rounded, strict=True)
+    return np.concatenate(values), np.concatenate(scales)
 
 
 def _hadamard(size: int) -> Floats:

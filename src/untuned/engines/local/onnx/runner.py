@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 from untuned.engines.local.cache import SPARE_ROWS
 from untuned.engines.local.disk import DiskCache
 from untuned.engines.local.onnx.architecture import Architecture
-from untuned.engines.local.onnx.session import EMBEDDINGS_FILE, FORMAT, MODEL_FILE, open_session
+from untuned.engines.local.onnx.kv import Floats, KeyValues, attention_inputs
+from untuned.engines.local.onnx.session import (
+    EMBEDDINGS_FILE,
+    FORMAT,
+    MODEL_FILE,
+    open_session,
+)
 from untuned.engines.local.runner import CONCURRENCY, Runner
 from untuned.engines.local.weights import fingerprint
 from untuned.errors import InputError, ModelError, UnsupportedModel
@@ -27,11 +33,13 @@ if TYPE_CHECKING:
 MODELS_BYTES = 32 * 2**30
 HEADS_BYTES = 4 * 2**30
 _CAPACITY_STEP = 512
+_WORTH_SHARING = 2000
+"""Tokens of KV that reading a prefix once must save, to pay for its extra steps."""
 
 
 class OnnxRunner(Runner):
     name = "onnx"
-    chunk = 128
+    chunk = 256
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings, tokenizer: Tokenizer) -> None:
         self.precision = settings.precision or "int8"
@@ -60,26 +68,23 @@ class OnnxRunner(Runner):
         self._heads = DiskCache("heads", HEADS_BYTES)
         self.rows = (settings.concurrency or CONCURRENCY) + SPARE_ROWS
         self.room = psutil.virtual_memory().available // 2 // shape.kv_bytes
-        empty = np.empty((0, shape.kv_heads, 0, shape.head_size), np.float32)
-        self._kv = [empty] * (2 * shape.layers)
-        """Keys, then values, for each layer: rows by heads by positions."""
-        self._lengths: dict[int, int] = {}
-        self._bound: tuple[range, Any] | None = None
+        self._kv = KeyValues(shape)
+        self._common: Sequence[int] = ()
+        self._prefix: dict[str, Floats] = {}
+        self._bound: tuple[range, int, Any] | None = None
 
     def reserve(self, rows: int, tokens: int) -> None:
-        self._lengths = {row: min(n, tokens) for row, n in self._lengths.items() if row < rows}
-        held_rows, heads, capacity, size = self._kv[0].shape
-        if rows <= held_rows and tokens <= capacity:
-            return
-        capacity = -(-tokens // _CAPACITY_STEP) * _CAPACITY_STEP
-        # Rows take no memory until they are written to.
-        rows = max(rows, min(self.rows, self.room // capacity))
-        self._bound = None
-        self._rotations = self._shape.rotations(capacity)
-        for index, old in enumerate(self._kv):
-            new = self._kv[index] = np.empty((rows, heads, capacity, size), np.float32)
-            for row, length in self._lengths.items():
-                new[row, :, :length] = old[row, :, :length]
+        kv = self._kv
+        kv.lengths = {row: min(length, tokens) for row, length in kv.lengths.items() if row < rows}
+        if rows > kv.rows or tokens > kv.capacity:
+            capacity = -(-tokens // _CAPACITY_STEP) * _CAPACITY_STEP
+            self._bound = None
+            self._rotations = self._shape.rotations(capacity)
+            kv.resize(max(rows, min(self.rows, self.room // capacity)), capacity)
+
+    def share(self, ids: Sequence[int]) -> None:
+        if ids != self._common:
+            self._common, self._prefix, self._bound = ids, {}, None
 
     def prefill(self, row: int, ids: Sequence[int], start: int, keep: int) -> "Logits":
         wanted = range(len(ids) - max(keep, 1), len(ids))
@@ -87,18 +92,19 @@ class OnnxRunner(Runner):
         return logits[0, :keep]
 
     def decode(self, ids: Sequence[int], positions: Sequence[int]) -> "Logits":
-        lengths = [position + 1 for position in positions]
-        return self._run(range(len(ids)), [[token] for token in ids], lengths, range(1))[:, 0]
+        shared = len(self._common)
+        if (len(ids) - 1) * shared < _WORTH_SHARING or any(self._shape.windows):
+            shared = 0
+        lengths, tokens = [position + 1 for position in positions], [[token] for token in ids]
+        return self._run(range(len(ids)), tokens, lengths, range(1), shared)[:, 0]
 
     def copy(self, source: int, target: int, start: int, end: int) -> None:
-        for buffer in self._kv:
-            buffer[target, :, start:end] = buffer[source, :, start:end]
-        self._lengths[target] = end
+        self._kv.copy(source, target, start, end)
 
     def save(self, row: int, ids: Sequence[int]) -> None:
         def write(folder: Path) -> None:
             with (folder / "kv").open("wb") as file:
-                file.writelines(part.data for part in self._parts(row, len(ids)))
+                file.writelines(part.data for part in self._kv.parts(row, len(ids)))
 
         try:
             if len(ids) * self._shape.kv_bytes <= HEADS_BYTES:
@@ -116,44 +122,44 @@ class OnnxRunner(Runner):
         with self._heads.open(key) as folder:
             if folder:
                 with (folder / "kv").open("rb") as file:
-                    for part in self._parts(row, len(ids)):
+                    for part in self._kv.parts(row, len(ids)):
                         file.readinto(part.data)
-                self._lengths[row] = len(ids)
+                self._kv.lengths[row] = len(ids)
         return folder is not None
-
-    def _parts(self, row: int, length: int) -> list[NDArray[np.float32]]:
-        return [head[:length] for buffer in self._kv for head in buffer[row]]
 
     def _head_key(self, ids: Sequence[int]) -> str:
         return hashlib.sha256(f"{self._key} {list(ids)}".encode()).hexdigest()[:32]
 
     def _run(
-        self, rows: range, ids: Sequence[Sequence[int]], lengths: list[int], wanted: range
+        self,
+        rows: range,
+        ids: Sequence[Sequence[int]],
+        lengths: list[int],
+        wanted: range,
+        shared: int = 0,
     ) -> "Logits":
-        binding = self._binding(rows)
-        binding.bind_cpu_input("embedded", self._embed(np.array(ids)))
-        binding.bind_cpu_input("last_positions", np.array(lengths, np.int32) - 1)
-        binding.bind_cpu_input("longest", np.array(max(lengths), np.int32))
-        binding.bind_cpu_input("wanted", np.array(wanted, np.int64))
+        binding = self._binding(rows, shared)
+        inputs = {"embedded": self._embed(np.array(ids)), "wanted": np.array(wanted, np.int64)}
+        inputs |= attention_inputs(self._shape, lengths, shared)
+        for name, value in inputs.items():
+            binding.bind_cpu_input(name, value)
         logits = np.empty((len(rows), len(wanted), len(self._embeddings)), np.float32)
         binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         self._session.run_with_iobinding(binding)
-        self._lengths.update(zip(rows, lengths, strict=True))
+        self._kv.lengths.update(zip(rows, lengths, strict=True))
         return logits
 
-    def _binding(self, rows: range) -> Any:
-        """Past and present KV are bound to the same memory, so that nothing is copied."""
-        if self._bound is None or self._bound[0] != rows:
+    def _binding(self, rows: range, shared: int) -> Any:
+        """The inputs that stay the same from step to step."""
+        if self._bound is None or self._bound[:2] != (rows, shared):
+            if shared and not self._prefix:
+                self._prefix = self._kv.prefix(shared)
             binding = self._session.io_binding()
-            for name, table in self._rotations.items():
-                binding.bind_cpu_input(name, table)
-            for index, buffer in enumerate(self._kv):
-                view = buffer[rows.start : rows.stop]
-                place = ("cpu", 0, np.float32, view.shape, view.ctypes.data)
-                binding.bind_input(f"past.{index}", *place)
-                binding.bind_output(f"present.{index}", *place)
-            self._bound = rows, binding
-        return self._bound[1]
+            for name, value in (self._rotations | (self._prefix or self._kv.prefix(0))).items():
+                binding.bind_cpu_input(name, value)
+            self._kv.bind(binding, rows, shared)
+            self._bound = rows, shared, binding
+        return self._bound[2]
 
     def _embed(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
         if ids.max() >= len(self._embeddings):

@@ -7,7 +7,7 @@ from typing import Any
 import onnxruntime
 import psutil
 
-FORMAT = 1
+FORMAT = 4
 """Part of every cache key. Raise it when a conversion or its KV would come out differently."""
 MODEL_FILE = "model.onnx"
 EMBEDDINGS_FILE = "embeddings.npy"
