@@ -12,7 +12,7 @@ from untuned.engines.base import Engine
 from untuned.engines.choose import start_engine
 from untuned.engines.job import Piece
 from untuned.engines.stream import Stream
-from untuned.errors import EngineError, InputError
+from untuned.errors import EngineError, InputError, ModelError
 from untuned.hub import Checkpoint
 from untuned.pool import Library
 from untuned.prompt.conversation import Conversation, Messages
@@ -110,7 +110,15 @@ class Assistant:
             if self._tokenizer is None:
                 name, model = self.settings.tokenizer, self.settings.model
                 revision = None if name else self.settings.revision
-                self._tokenizer = Tokenizer(Checkpoint.open(name or model, revision))
+                try:
+                    self._tokenizer = Tokenizer(Checkpoint.open(name or model, revision))
+                except ModelError as error:
+                    if name or not self.settings.is_remote:
+                        raise
+                    raise ModelError(
+                        f"{error} If '{model}' is only the server's name for the model, give its "
+                        "hub name or folder as --tokenizer."
+                    ) from error
             return self._tokenizer
 
     @property

@@ -25,7 +25,8 @@ class Tokenizer:
         # Spell out "<|endoftext|>" and its like instead of reading them as control tokens.
         self.backend.encode_special_tokens = True
         self.bos = self._find_bos()
-        self.count = lru_cache(maxsize=8192)(self._count)
+        self.count = lru_cache(maxsize=32768)(self._count)
+        self.encode_cached = lru_cache(maxsize=16)(self.encode)
 
     def encode(self, text: str) -> tuple[int, ...]:
         """A whole prompt's ids, after exactly one BOS if the model expects one."""

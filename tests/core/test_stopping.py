@@ -31,7 +31,8 @@ def test_any_cutting_gives_the_text_before_the_first_stop(stops, pieces):
 
 
 @pytest.mark.parametrize(
-    "pieces", [[" Yes.\nQuestion: no"], [" Yes", ".\n", "Quest", "ion", ": no"], list("Yes.\nQuestion:")]
+    "pieces",
+    [[" Yes.\nQuestion: no"], [" Yes", ".\n", "Quest", "ion", ": no"], list("Yes.\nQuestion:")],
 )
 def test_stop_matches_inside_a_piece_and_across_pieces(pieces):
     shown, stopped = run(["\nQuestion:"], pieces)

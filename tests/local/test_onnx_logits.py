@@ -1,6 +1,7 @@
 """The ONNX runner against transformers in fp32."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -94,9 +95,7 @@ def test_real_model_stays_close_to_fp32(tokenizer):
         demos = map(json.loads, (starter / f"{name}.jsonl").read_text().splitlines())
         text = "\n\n".join(f"{demo['question']}\n{demo['answer']}" for demo in demos)
         ids = tokenizer.encode(text)[:300]
-        found = mean_kl(model, ids, our_logits(runner, ids, decoded=20))
-        print(name, found)
-        assert found <= 0.005
+        assert mean_kl(model, ids, our_logits(runner, ids, decoded=20)) <= 0.005
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -107,6 +106,26 @@ def test_architecture_matches_transformers(name, tmp_path, tokenizer):
     assert (tmp_path / "model.safetensors.index.json").exists()
     ids = np.random.default_rng(0).integers(300, size=100).tolist()
     assert mean_kl(model, ids, our_logits(load(tmp_path, tokenizer), ids, decoded=10)) < 0.005
+
+
+@pytest.mark.parametrize("name", ["llama-2", "qwen3", "mistral"])
+def test_rows_that_share_a_prefix_match_transformers(name, tmp_path, tokenizer, monkeypatch):
+    monkeypatch.setattr("untuned.engines.local.onnx.runner._WORTH_SHARING", 1)
+    kind, changes = ARCHITECTURES[name]
+    model = tiny_model(kind, **changes)
+    model.save_pretrained(tmp_path)
+    runner, draw = load(tmp_path, tokenizer), np.random.default_rng(0)
+    prefix = tuple(range(30))
+    rows = [[*prefix, *draw.integers(300, size=own).tolist()] for own in (12, 40, 23)]
+    runner.reserve(3, 70)
+    logits = [[runner.prefill(i, ids[:-10], 0, len(ids) - 10)] for i, ids in enumerate(rows)]
+    runner.share(prefix)
+    for step in range(-10, 0):
+        found = runner.decode([ids[step] for ids in rows], [len(ids) + step for ids in rows])
+        for parts, scores in zip(logits, found, strict=True):
+            parts.append(scores[None])
+    for ids, parts in zip(rows, logits, strict=True):
+        assert mean_kl(model, ids, np.concatenate(parts)) < 0.005
 
 
 def test_config_of_transformers_4_gives_the_same_rope(tmp_path, tokenizer):
@@ -150,7 +169,7 @@ def test_prefill_does_not_depend_on_chunks_or_capacity(tokenizer):
     results = []
     for capacity, cuts in ((700, [0, 700]), (4000, [0, 3, 130, 517, 698, 700])):
         runner.reserve(1, capacity)
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in pairwise(cuts):
             logits = runner.prefill(0, ids[start:end], start, 1)
         results.append(logits)
     np.testing.assert_array_equal(*results)

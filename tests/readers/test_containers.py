@@ -243,7 +243,7 @@ def test_line_based_files_stream(head, row, saved):
 def test_importing_the_readers_loads_no_format_library():
     code = "import sys, untuned.pool.readers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pyarrow", "openpyxl", "charset_normalizer", "huggingface_hub"} & set(loaded)
+    assert not {"pyarrow", "openpyxl", "chardet", "huggingface_hub"} & set(loaded)
 
 
 TEXT = st.text(st.sampled_from("a,;\t\n\"'\\#/ ]}é") | st.characters(codec="utf-8"), max_size=30)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from untuned import progress
-from untuned.cli import ask, chat, evaluate, pool, serve
+from untuned.cli import ask, cache, chat, evaluate, pool, serve
 from untuned.cli.output import note, progress_bar, show
 from untuned.errors import ContextOverflow, InputError, UntunedError
 
@@ -20,6 +20,7 @@ app.command()(ask.prompt)
 app.add_typer(pool.app, name="pool")
 app.add_typer(serve.app)
 app.add_typer(evaluate.app)
+app.add_typer(cache.app, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from untuned.progress import Advance
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LINES = 30
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -38,8 +40,7 @@ def _inert(text: str) -> str:
 @contextmanager
 def progress_bar(description: str, total: int | None) -> Iterator[Advance]:
     if not sys.stderr.isatty():
-        note(f"{description}...")
-        yield lambda steps: None
+        yield _progress_lines(description, total)
         return
     from rich.console import Console
     from rich.markup import escape
@@ -48,3 +49,18 @@ def progress_bar(description: str, total: int | None) -> Iterator[Advance]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         bar = bars.add_task(escape(description), total=total)
         yield lambda steps: bars.advance(bar, steps)
+
+
+def _progress_lines(description: str, total: int | None) -> Advance:
+    """Progress for a log file: a line now and then."""
+    note(f"{description}...")
+    done, shown = 0, time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal done, shown
+        done += steps
+        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            note(f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    return advance

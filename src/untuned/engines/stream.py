@@ -45,11 +45,17 @@ class Stream:
         finally:
             self.close()
 
-    async def __aiter__(self) -> AsyncGenerator[Piece, None]:
+    def __aiter__(self) -> AsyncGenerator[Piece, None]:
+        return self._aread(pieces=True)
+
+    async def _aread(self, pieces: bool) -> AsyncGenerator[Piece, None]:
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[Event] = asyncio.Queue()
 
         def emit(event: Event) -> None:
+            # Waking the reader's loop for each token costs more than reading the token did.
+            if not pieces and isinstance(event, Piece):
+                return
             with suppress(RuntimeError):  # The reader's loop has closed.
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
@@ -66,7 +72,7 @@ class Stream:
         return self.replies
 
     async def acollect(self) -> list[Reply]:
-        async for _ in self:
+        async for _ in self._aread(pieces=False):
             pass
         return self.replies
 

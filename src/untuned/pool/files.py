@@ -1,20 +1,17 @@
 """A data file used as a pool: imported once for each content, into the cache."""
 
 import logging
-import shutil
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 from untuned import progress
-from untuned.paths import cache_dir
+from untuned.disk import DiskCache, checksum, digest
 from untuned.pool import database
-from untuned.pool.derived import derived_file, digest, file_digest
 from untuned.pool.store import Store
 
 _log = logging.getLogger("untuned")
-_KEPT_SECONDS = 30 * 24 * 3600
+_COPIES_BYTES = 2 * 2**30
 _CLOCK_TICK = 2
 """Seconds within which two writes can leave a file with the same timestamps."""
 
@@ -24,7 +21,7 @@ class CachedFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._folder = cache_dir() / "pools" / digest(str(path))
+        self._copies = DiskCache("pools", _COPIES_BYTES)
         self._known: tuple[Path, object] | None = None
 
     def database_path(self) -> Path:
@@ -35,8 +32,8 @@ class CachedFile:
         is_settled = abs(time.time() - self.path.stat().st_ctime) > _CLOCK_TICK
         # A new reader may get other demos from the same bytes.
         readers = sorted(Path(__file__).parent.glob("readers/*.py"))
-        content = digest(database.FORMAT, *map(file_digest, [self.path, *readers]))
-        found = derived_file(self._folder, content, ".db", self._build)
+        content = digest(database.FORMAT, str(self.path), *map(checksum, [self.path, *readers]))
+        found = self._copies.file(content, "pool.db", self._build)
         self._known = (found, (source, _signature(found))) if is_settled else None
         return found
 
@@ -52,11 +49,6 @@ class CachedFile:
                 _log.warning(f"{self.path.name} holds no demos.")
         for reason, count in skipped.items():
             _log.warning(f"{self.path.name}: {count:,} skipped: {reason}")
-        # Files come and go, and their copies would otherwise pile up.
-        with suppress(FileNotFoundError):
-            for folder in self._folder.parent.iterdir():
-                if time.time() - folder.stat().st_mtime > _KEPT_SECONDS:
-                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _signature(path: Path) -> object:

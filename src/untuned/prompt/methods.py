@@ -20,7 +20,7 @@ class Method:
     candidates: int = 20
     demo_tokens: int = 500
     fills_tail: bool = False
-    """Whether to go on to shorter demos after one that does not fit. The paper stops."""
+    """Whether to pass over a demo that does not fit, while a third of the budget is unused."""
     follows_chat: bool = False
     """Whether retrieval uses earlier turns, and keeps a long chat's start the same."""
     short_tail_tokens: int | None = None

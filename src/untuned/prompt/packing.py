@@ -30,6 +30,9 @@ class Tokens(Protocol):
     def encode(self, text: str) -> tuple[int, ...]: ...
 
     @property
+    def encode_cached(self) -> Callable[[str], tuple[int, ...]]: ...
+
+    @property
     def count(self) -> Callable[[str], int]: ...
 
 
@@ -39,13 +42,19 @@ def pack(
     cost: Callable[[Demo], int],
     longest: int,
     *,
-    fill: bool,
+    slack: int,
     used: Iterable[Demo] = (),
 ) -> list[Demo]:
-    """The demos that fit in `budget` tokens, best first."""
+    """The demos that fit in `budget` tokens, best first.
+
+    One that does not fit ends the packing, unless more than `slack` tokens are still unused.
+    """
     seen = {(demo.question, demo.answer) for demo in used}
     kept = []
     for demo in ranked:
+        # A word is at least one token, which rules most long demos out without tokenizing them.
+        if len(demo.answer.split()) > (min(budget, longest) if budget > slack else longest):
+            continue
         # Skip rather than trim: a cut demo teaches the model to stop mid-answer.
         if (demo.question, demo.answer) in seen or (tokens := cost(demo)) > longest:
             continue
@@ -53,7 +62,7 @@ def pack(
             kept.append(demo)
             seen.add((demo.question, demo.answer))
             budget -= tokens
-        elif not fill:
+        elif budget <= slack:
             break
     return kept
 
@@ -77,7 +86,8 @@ def build_prompt(
 
     head = _pack_head(found.head, method.head_tokens - count(template.preamble), method, cost)
     budget, longest = method.tail_tokens, method.demo_tokens
-    tail = pack(found.ranked, budget, cost, longest, fill=method.fills_tail, used=head)
+    slack = budget // 3 if method.fills_tail else budget
+    tail = pack(found.ranked, budget, cost, longest, slack=slack, used=head)
     offered = {i: demo for i, demo in found.notes.items() if cost(demo) <= min(budget, longest)}
     limit = context - min(max_tokens, REPLY_FLOOR)
     first = 0
@@ -107,7 +117,7 @@ def build_prompt(
     scores = {demo.id: demo.score for demo in found.ranked}
     demos = [replace(demo, score=scores.get(demo.id)) for demo in head]
     demos += [*tail[::-1], *notes.values()]
-    shared = shared_length(tokenizer.encode(template.head(head)), ids) if head else 0
+    shared = shared_length(tokenizer.encode_cached(template.head(head)), ids) if head else 0
     room = reply_room(len(ids), context, max_tokens)
     return Prompt(text, ids, room, template.stops, tuple(demos), shared, first)
 
@@ -133,7 +143,7 @@ def _pack_head(
 ) -> list[Demo]:
     pinned = [demo for demo in order if demo.pinned]
     # A pin is a promise, so the limit on one demo's length does not apply to it.
-    head = pack(pinned, budget, cost, budget, fill=True)
+    head = pack(pinned, budget, cost, budget, slack=0)
     if len(head) < len(pinned):
         logging.getLogger("untuned").warning(
             f"Only {len(head)} of {len(pinned)} pinned demos fit in the head's "
@@ -142,7 +152,7 @@ def _pack_head(
     others = (demo for demo in order if not demo.pinned)
     room, longest = budget - sum(map(cost, head)), min(method.demo_tokens, budget)
     # Filling the last gap would let a short demo that is added later change the head.
-    return head + pack(others, room, cost, longest, fill=False, used=head)
+    return head + pack(others, room, cost, longest, slack=room, used=head)
 
 
 def _unseen(notes: Mapping[int, Demo], first: int, shown: list[Demo]) -> dict[int, Demo]:

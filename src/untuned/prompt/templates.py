@@ -1,7 +1,7 @@
 """How demos and a conversation are written out as one text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from untuned.errors import InputError
 from untuned.prompt.conversation import Conversation
@@ -62,7 +62,42 @@ class Template:
 
 PAPER = Template("Question: ", "\n\nHere’s an example answer: ", "\n\n", ("\nQuestion:",))
 
-DEFAULT = PAPER
+
+_TAGS = Template(
+    before_question="<user>\n",
+    before_answer="\n</user>\n<assistant>\n",
+    after_answer="\n</assistant>\n",
+    stops=("</assistant>", "\n<assistant>", "\n<conversation>"),
+    markers=("<assistant>", "</assistant>", "<conversation>"),
+    opening="\n<conversation>\n",
+    around_system=("<system>\n", "\n</system>\n"),
+    around_note=("<reference>\n", "\n</reference>\n"),
+)
+
+
+def _preamble(template: Template) -> str:
+    """Shows what no single demo can: follow-ups, instructions, and that chats are separate."""
+    plant = "A snake plant is a good choice. It copes with low light and needs little water."
+    turns = [
+        ("Which plant would suit my dark hallway?", plant),
+        ("How often does it need that?", "Water a snake plant every two or three weeks."),
+        ("Sorry, I meant a fern.", "Water a fern about twice a week, so that its soil stays damp."),
+        ("Briefer.", "Twice a week."),
+        ("Where did I say it would go?", "In your dark hallway."),
+    ]
+    pirate = "You are a pirate. End each reply with Arr!"
+    return (
+        "These are separate conversations between different users and a helpful AI assistant. "
+        "Its answers are accurate and complete, and follow instructions exactly.\n"
+        + template.opening
+        + "".join(template.turn(*turn) for turn in turns)
+        + template.opening
+        + pirate.join(template.around_system)
+        + template.turn("Which plant do I own?", "I don't know, matey. Ye haven't told me. Arr!")
+    )
+
+
+DEFAULT = replace(_TAGS, preamble=_preamble(_TAGS))
 NAMED = {"paper": PAPER, "default": DEFAULT}
 
 

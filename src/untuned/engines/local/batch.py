@@ -59,7 +59,7 @@ class Batch:
         return self._cache.fits(len(self.samples) + 1, self._longest(_length(job)))
 
     def start(self, request: Request, abandoned: Callable[[], bool]) -> None:
-        """Prefill the request's next sample, as far as no row holds it, and draw its first token."""
+        """Prefill the request's next sample, where no row holds it, and draw its first token."""
         job, ids, row = request.job, request.job.prompt.ids, len(self.samples)
         repeatable = job.sampling.seed is not None or job.sampling.temperature == 0
         cached = self._cache.open(ids, self._longest(_length(job)), exact=repeatable)

@@ -1,10 +1,9 @@
 """Identifies weights by their content, so that no cache outlives a change to them."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from untuned.engines.local.disk import checksum
+from untuned.disk import checksum, digest
 from untuned.paths import cache_dir, replacing
 
 
@@ -16,17 +15,13 @@ def fingerprint(files: Sequence[Path]) -> str:
         (str(file.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         for file, stat in ((file, file.stat()) for file in files)
     ]
-    key = _digest(repr(stamps))
+    key = digest(stamps)
     memo = cache_dir() / "fingerprints" / key
     known = memo.read_bytes().decode(errors="replace") if memo.exists() else ""
     # The second half checks the first.
-    if known[32:] != _digest(key + known[:32]):
-        found = _digest(" ".join(map(checksum, files)))
-        known = found + _digest(key + found)
+    if known[32:] != digest(key, known[:32]):
+        found = digest(*map(checksum, files))
+        known = found + digest(key, found)
         with replacing(memo) as scratch:
             scratch.write_text(known)
     return known[:32]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -31,7 +31,8 @@ def loops(text: str) -> bool:
 def template_pattern(settings: Mapping[str, Any]) -> re.Pattern[str]:
     """Finds the labels of a run's template, or of the paper's where a file names none."""
     template = (settings.get("recipe") or {}).get("template") or asdict(PAPER)
-    texts = [text for text in template.values() if isinstance(text, str)]
+    # The preamble is left out, since it holds ordinary sentences.
+    texts = [text for key, text in template.items() if isinstance(text, str) and key != "preamble"]
     patterns = []
     for label in (line.strip() for text in texts for line in text.splitlines()):
         # Bare punctuation, such as a code fence, is also part of sound answers.

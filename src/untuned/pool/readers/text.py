@@ -1,6 +1,5 @@
 """Turns a file's bytes into text."""
 
-import codecs
 import io
 import logging
 import re
@@ -11,16 +10,17 @@ from typing import BinaryIO, TextIO
 from untuned.pool.readers.record import MAX_RECORD_CHARACTERS, Broken, too_large
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_ASCII = re.compile("[^\0-\x7f]")
 _SAMPLE_BYTES = 1 << 16
 # What Excel saves CSV as in the largest regions. Given more, the detector garbles Western text.
-_SPREADSHEET_ENCODINGS = ["cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5"]
+_SPREADSHEET_ENCODINGS = ["utf-16", "cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5"]
 
 
 @contextmanager
 def open_text(data: BinaryIO) -> Iterator[TextIO]:
     """Bytes that do not decode become surrogates, so that `check_decoded` can name their line."""
     encoding = _encoding(_sample(data))
-    if not encoding.startswith("utf"):
+    if not encoding.lower().startswith("utf"):
         logging.getLogger("untuned").warning(
             "The file is not UTF-8, and is read as %s. If letters look wrong, save it as UTF-8.",
             encoding,
@@ -46,20 +46,13 @@ def _sample(data: BinaryIO) -> bytes:
 
 
 def _encoding(sample: bytes) -> str:
-    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
     # UTF-8 is never left to a guess: one damaged byte would garble every accent in the file.
     text = sample.decode(errors="surrogateescape")
-    damaged = len(_UNDECODED.findall(text))
-    sound = len(text) - len(text.encode("ascii", "ignore")) - damaged
-    if damaged <= sound:
+    if 2 * len(_UNDECODED.findall(text)) <= len(_NOT_ASCII.findall(text)):
         return "utf-8-sig"
-    from charset_normalizer import from_bytes
+    from chardet import detect
 
-    matches = from_bytes(sample, cp_isolation=_SPREADSHEET_ENCODINGS)
-    plausible = [name for match in matches for name in match.could_be_from_charset]
-    # A few accents fit several code pages, and this one is by far the most common.
-    return plausible[0] if plausible and "cp1252" not in plausible else "cp1252"
+    return str(detect(sample, include_encodings=_SPREADSHEET_ENCODINGS)["encoding"])
 
 
 def check_decoded(text: str, first_line: int) -> None:

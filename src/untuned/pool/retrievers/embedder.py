@@ -7,17 +7,17 @@ a vector never depends on what it was batched with, so a warm cache equals a col
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tokenizers
 
+from untuned.disk import digest
 from untuned.errors import ModelError, UnsupportedModel, UntunedError, require
 from untuned.hub import read_json
 from untuned.paths import cache_dir
-from untuned.pool.derived import digest
 from untuned.pool.retrievers.encoders import open_encoder
 from untuned.pool.retrievers.recipe import Recipe
 from untuned.pool.retrievers.vectors import Vectors
@@ -51,7 +51,9 @@ class Embedder:
             """Holds what is cached for this model, and for no other."""
             self._tokenizer = _tokenizer(recipe)
             self._layers = [_layer(*layer) for layer in recipe.layers]
-            self._encoder = open_encoder(recipe, self._tokenizer, self.folder, quantized)
+            self._encoder = open_encoder(recipe, self._tokenizer, key, quantized)
+            # A chat searches for its earlier questions again on every turn.
+            self.query = lru_cache(maxsize=1024)(partial(self._embed, recipe.query_prefix))
             self.dimensions = len(self.query("?"))
         except (UntunedError, OSError):
             raise
@@ -60,9 +62,6 @@ class Embedder:
                 f"The retriever '{name}' cannot be loaded ({type(error).__name__}: {error}). "
                 "If its files are damaged, delete them; or choose another with --retriever."
             ) from error
-
-    def query(self, text: str) -> Vectors:
-        return self._embed(self._recipe.query_prefix, text)
 
     def documents(self, texts: Sequence[str]) -> Vectors:
         embed = partial(self._embed, self._recipe.document_prefix)

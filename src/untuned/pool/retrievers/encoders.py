@@ -7,13 +7,14 @@ import numpy as np
 import onnxruntime
 
 from untuned import progress
+from untuned.disk import DiskCache
 from untuned.errors import ModelError, UnsupportedModel, require
-from untuned.pool.derived import derived_file
 from untuned.pool.retrievers.recipe import Recipe
 from untuned.pool.retrievers.vectors import Vectors
 
 _MAX_CONVERTED_BYTES = 1_000_000_000
 """An ONNX file holds 2 GB, and 16-bit weights double on the way in."""
+_CACHE_BYTES = 4 * 2**30
 
 
 class Encoder(Protocol):
@@ -81,7 +82,7 @@ class TorchEncoder:
         return np.asarray(output.last_hidden_state[0].numpy())
 
 
-def open_encoder(recipe: Recipe, tokenizer: Any, cache: Path, quantized: bool) -> Encoder:
+def open_encoder(recipe: Recipe, tokenizer: Any, key: str, quantized: bool) -> Encoder:
     """A plain BERT is converted to ONNX here. Another model runs its own ONNX file, or on torch."""
     if weights := _plain_bert_weights(recipe):
 
@@ -97,7 +98,7 @@ def open_encoder(recipe: Recipe, tokenizer: Any, cache: Path, quantized: bool) -
                     peaks = [np.abs(np.concatenate(each)).max(axis=0) for each in inputs]
                 target.write_bytes(bert_graph(recipe.config, weights, peaks))
 
-        return OnnxEncoder(derived_file(cache, "model", ".onnx", convert))
+        return OnnxEncoder(DiskCache("retrievers", _CACHE_BYTES).file(key, "model.onnx", convert))
     for name in ("onnx/model.onnx", "model.onnx"):
         if recipe.folder / name in recipe.fetch(f"{name}*"):
             return OnnxEncoder(recipe.folder / name, optimize=True)

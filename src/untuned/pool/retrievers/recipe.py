@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from untuned.disk import checksum, digest
 from untuned.errors import ModelError, UnsupportedModel
 from untuned.hub import locate, read_json
-from untuned.pool.derived import digest, file_digest
 
 _DESCRIPTION = ("*config*.json", "modules.json", "tokenizer.json", "*_Dense/model.safetensors")
 _MODEL_SUFFIXES = (".json", ".txt", ".safetensors", ".bin", ".onnx", ".onnx_data")
@@ -92,7 +92,7 @@ def _identity(name: str, root: Path) -> str:
     if not Path(name).expanduser().is_dir():
         return digest(name.lower(), root.name)
     files = sorted([*root.glob("*"), *root.glob("[0-9]_*/*"), *root.glob("onnx/model.onnx*")])
-    return digest(*(file_digest(path) for path in files if path.suffix in _MODEL_SUFFIXES))
+    return digest(*(checksum(path) for path in files if path.suffix in _MODEL_SUFFIXES))
 
 
 def _prefixes(usage: dict[str, Any], names: str) -> tuple[str, str]:

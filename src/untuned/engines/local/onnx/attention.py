@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from untuned.engines.local.onnx.architecture import Architecture
-from untuned.engines.local.onnx.graph import Graph
+from untuned.onnx_graph import Graph
 
 
 def attend(graph: Graph, shape: Architecture, layer: int, qkv: str) -> str:

@@ -12,11 +12,11 @@ from untuned import progress
 from untuned.engines.local.onnx import quantize
 from untuned.engines.local.onnx.architecture import Architecture
 from untuned.engines.local.onnx.decoder import Decoder
-from untuned.engines.local.onnx.graph import WEIGHTS_FILE, Graph
 from untuned.engines.local.onnx.kv import attention_inputs
 from untuned.engines.local.onnx.quantize import Floats
 from untuned.engines.local.onnx.session import EMBEDDINGS_FILE, MODEL_FILE, open_session
 from untuned.engines.local.onnx.tensors import Tensors
+from untuned.onnx_graph import WEIGHTS_FILE, Graph
 
 
 def convert(
@@ -71,7 +71,7 @@ def _save_embeddings(tensors: Tensors, ids: Sequence[int], folder: Path) -> Floa
 
 def _run_exactly(shape: Architecture, tensors: Tensors, index: int, sample: Floats) -> list[Floats]:
     """One layer's output (after the last, the final norm's), then each matrix's input."""
-    graph = Graph()
+    graph = Graph(feeding=True)
     taps = []
 
     def multiply(x: str, matrix: NDArray[Any]) -> str:

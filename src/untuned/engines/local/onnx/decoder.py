@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from untuned.engines.local.onnx.architecture import Architecture
 from untuned.engines.local.onnx.attention import attend
-from untuned.engines.local.onnx.graph import Graph
 from untuned.engines.local.onnx.tensors import Tensors
+from untuned.onnx_graph import Graph
 
 Multiply = Callable[[str, NDArray[Any]], str]
 """Adds nodes for `input @ matrix.T`, and returns their output."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from untuned.engines.local.onnx.graph import Graph
+from untuned.onnx_graph import Graph
 
 Floats = NDArray[np.float32]
 _ROTATION = 64

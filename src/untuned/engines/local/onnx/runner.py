@@ -1,6 +1,5 @@
 """The ONNX Runtime runner: a converted model, and the KV buffers it updates in place."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +9,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from untuned.disk import DiskCache, digest
 from untuned.engines.local.cache import SPARE_ROWS
-from untuned.engines.local.disk import DiskCache
 from untuned.engines.local.onnx.architecture import Architecture
 from untuned.engines.local.onnx.kv import Floats, KeyValues, attention_inputs
 from untuned.engines.local.onnx.session import (
@@ -102,14 +101,13 @@ class OnnxRunner(Runner):
         self._kv.copy(source, target, start, end)
 
     def save(self, row: int, ids: Sequence[int]) -> None:
-        def write(folder: Path) -> None:
-            with (folder / "kv").open("wb") as file:
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
                 file.writelines(part.data for part in self._kv.parts(row, len(ids)))
 
         try:
             if len(ids) * self._shape.kv_bytes <= HEADS_BYTES:
-                with self._heads.open(self._head_key(ids), write):
-                    pass
+                self._heads.file(digest(self._key, *ids), "kv", write)
         except OSError as error:
             logging.getLogger("untuned").warning(
                 f"The demos' KV was not saved ({error.strerror}), so the next start will be "
@@ -117,7 +115,7 @@ class OnnxRunner(Runner):
             )
 
     def restore(self, row: int, ids: Sequence[int]) -> bool:
-        if not self._heads.has(key := self._head_key(ids)):
+        if not self._heads.has(key := digest(self._key, *ids)):
             return False
         with self._heads.open(key) as folder:
             if folder:
@@ -126,9 +124,6 @@ class OnnxRunner(Runner):
                         file.readinto(part.data)
                 self._kv.lengths[row] = len(ids)
         return folder is not None
-
-    def _head_key(self, ids: Sequence[int]) -> str:
-        return hashlib.sha256(f"{self._key} {list(ids)}".encode()).hexdigest()[:32]
 
     def _run(
         self,

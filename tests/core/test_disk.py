@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from untuned.engines.local.disk import DiskCache
+from untuned.disk import DiskCache
 
 pytestmark = pytest.mark.usefixtures("cold_home")
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
+import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +16,11 @@ from untuned.paths import cache_dir
 
 _MANIFEST = "checksums"
 log = logging.getLogger("untuned")
+
+
+def digest(*parts: object) -> str:
+    """A name for whatever is made from these parts."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 def checksum(path: Path) -> str:
@@ -28,8 +35,15 @@ class DiskCache:
         self._root = cache_dir() / kind
         self._limit = limit
 
+    def file(self, key: str, name: str, write: Callable[[Path], object]) -> Path:
+        """The one file of the key's folder, which `write` makes if need be."""
+        with self.open(key, lambda folder: write(folder / name)):
+            return self._root / key / name
+
     @contextmanager
-    def open(self, key: str, build: Callable[[Path], None] | None = None) -> Iterator[Path | None]:
+    def open(
+        self, key: str, build: Callable[[Path], object] | None = None
+    ) -> Iterator[Path | None]:
         """Hold the key's folder, after building it if it is missing or damaged and we can."""
         folder = self._root / key
         self._root.mkdir(parents=True, exist_ok=True)
@@ -41,7 +55,8 @@ class DiskCache:
                 _build(folder, build)
                 self._evict(folder)
             if folder.exists():
-                folder.touch()
+                # The file system's own clock is too coarse to order two uses.
+                os.utime(folder, ns=(time.time_ns(),) * 2)
                 yield folder
             else:
                 yield None
@@ -64,7 +79,7 @@ class DiskCache:
                         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _build(folder: Path, build: Callable[[Path], None]) -> None:
+def _build(folder: Path, build: Callable[[Path], object]) -> None:
     scratch = folder.with_suffix(".partial")
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()

@@ -1,4 +1,4 @@
-"""A thin way to write an ONNX graph, with its large tensors streamed to a file."""
+"""A thin way to write an ONNX graph, whose large tensors need not be held in memory."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,9 +9,11 @@ import onnx
 from numpy.typing import NDArray
 
 _CONTRIB = {
+    "DynamicQuantizeMatMul",
     "GroupQueryAttention",
     "MatMulIntegerToFloat",
     "MatMulNBits",
+    "MultiHeadAttention",
     "QuickGelu",
     "RotaryEmbedding",
 }
@@ -21,10 +23,11 @@ WEIGHTS_FILE = "weights"
 
 
 class Graph:
-    """Large constants go to `file`. With none they become `feeds`, for a graph that runs once."""
+    """Large constants go to `file`, or with `feeding` to `feeds`, or else into the graph itself."""
 
-    def __init__(self, file: IO[bytes] | None = None) -> None:
+    def __init__(self, file: IO[bytes] | None = None, *, feeding: bool = False) -> None:
         self._file = file
+        self._feeding = feeding
         self._nodes: list[Any] = []
         self._numbers = itertools.count()
         self._inputs: dict[str, Any] = {}
@@ -72,9 +75,12 @@ class Graph:
                 self._small[key] = name
                 self._constants.append(onnx.numpy_helper.from_array(array, name))
             return self._small[key]
-        if self._file is None:
+        if self._feeding:
             self.feeds[name] = array
             return self.input(name, array.dtype)
+        if self._file is None:
+            self._constants.append(onnx.numpy_helper.from_array(array, name))
+            return name
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         tensor = onnx.TensorProto(
             name=name,
