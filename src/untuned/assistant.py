@@ -16,7 +16,7 @@ from untuned.errors import EngineError, InputError, ModelError
 from untuned.hub import Checkpoint
 from untuned.pool import Library
 from untuned.prompt.conversation import Conversation, Messages
-from untuned.prompt.methods import method_for
+from untuned.prompt.methods import method_for, temperature_for
 from untuned.prompt.packing import build_prompt, shared_length
 from untuned.records import Prompt, Reply, Sampling
 from untuned.retrieval import Exclude, Retrieval
@@ -60,7 +60,7 @@ class Assistant:
         asked = time.perf_counter()
         prompt = self._prompt(chat, settings, exclude)
         spent = time.perf_counter() - asked
-        sampling = Sampling(settings.temperature, settings.top_p, settings.seed, n)
+        sampling = Sampling(temperature_for(settings), settings.top_p, settings.seed, n)
         return Stream(self.engine, prompt, sampling, spent)
 
     async def aask(self, messages: Messages, **overrides: Any) -> Reply:
@@ -101,7 +101,11 @@ class Assistant:
 
     def describe(self) -> dict[str, Any]:
         """The settings, with what they resolved to: all that is needed to repeat a run."""
-        resolved = {"context": self.context, "pool_hash": self.library.fingerprint()}
+        resolved = {
+            "context": self.context,
+            "pool_hash": self.library.fingerprint(),
+            "temperature": temperature_for(self.settings),
+        }
         return asdict(self.settings) | resolved | self.engine.describe()
 
     @property

@@ -56,8 +56,11 @@ class Settings:
     seed: int | None = _request_option(
         None, "Makes sampling repeatable.", kind=int, bounds=(-(2**63), 2**64 - 1)
     )
-    temperature: float = _request_option(
-        0.7, "0 always takes the likeliest token.", kind=float, bounds=(0, 100)
+    temperature: float | None = _request_option(
+        None,
+        "0 always takes the likeliest token. By default 0.4 for fast and static, else 0.7.",
+        kind=float,
+        bounds=(0, 100),
     )
     top_p: float = _request_option(
         1.0, "Draw only from this share of the probability.", kind=float, bounds=(0, 1)

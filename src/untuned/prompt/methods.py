@@ -1,4 +1,4 @@
-"""A method is data: where demos come from, their budgets and the template."""
+"""A method is data: where demos come from, their budgets, the template and the temperature."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +17,7 @@ class Method:
     head_tokens: int = 0
     tail_tokens: int = 0
     tail: Literal["retrieved", "random"] = "retrieved"
+    temperature: float = 0.7
     candidates: int = 20
     demo_tokens: int = 500
     fills_tail: bool = False
@@ -28,13 +29,21 @@ class Method:
 
 
 _PAPER = Method(PAPER, tail_tokens=3000, short_tail_tokens=1000)
+_STATIC = Method(DEFAULT, head_tokens=1200, temperature=0.4)
 METHODS = {
-    "fast": Method(DEFAULT, head_tokens=1200, tail_tokens=512, fills_tail=True, follows_chat=True),
+    "fast": replace(_STATIC, tail_tokens=512, fills_tail=True, follows_chat=True),
     "paper": _PAPER,
-    "static": Method(DEFAULT, head_tokens=1200),
+    "static": _STATIC,
     "random": replace(_PAPER, tail="random"),
     "zero-shot": Method(PAPER),
 }
+
+
+def temperature_for(settings: Settings) -> float:
+    if settings.temperature is not None:
+        return settings.temperature
+    # chat-template is a baseline for the paper's method, and is sampled like it.
+    return METHODS.get(settings.method, _PAPER).temperature
 
 
 def method_for(settings: Settings, context: int) -> Method:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from untuned.errors import InputError
 from untuned.prompt.conversation import Conversation
@@ -42,17 +43,19 @@ class Template:
     def head(self, demos: Sequence[Demo]) -> str:
         return self.preamble + "".join(map(self.demo, demos)) if demos else ""
 
+    def start(self, system: str) -> str:
+        return self.opening + (self._plain(system).join(self.around_system) if system else "")
+
     def conversation(self, chat: Conversation, notes: Mapping[int, Demo], first: int = 0) -> str:
         """The chat from turn `first` on. Each note precedes the turn that has its number."""
         # A last space would become a token of its own, which models rarely see.
         asked = self.before_question + self._plain(chat.question) + self.before_answer.rstrip(" ")
         turns = [*(self.turn(*turn) for turn in chat.turns[first:]), asked]
-        system = self._plain(chat.system).join(self.around_system) if chat.system else ""
         noted = [
             self.note(notes[number]) + text if number in notes else text
             for number, text in enumerate(turns, first)
         ]
-        return "".join([self.opening, system, *noted])
+        return self.start(chat.system) + "".join(noted)
 
     def _plain(self, text: str) -> str:
         for marker in self.markers:
@@ -63,41 +66,46 @@ class Template:
 PAPER = Template("Question: ", "\n\nHere’s an example answer: ", "\n\n", ("\nQuestion:",))
 
 
-_TAGS = Template(
-    before_question="<user>\n",
-    before_answer="\n</user>\n<assistant>\n",
-    after_answer="\n</assistant>\n",
-    stops=("</assistant>", "\n<assistant>", "\n<conversation>"),
-    markers=("<assistant>", "</assistant>", "<conversation>"),
-    opening="\n<conversation>\n",
-    around_system=("<system>\n", "\n</system>\n"),
-    around_note=("<reference>\n", "\n</reference>\n"),
+_MARKERS = (
+    "[New conversation",
+    "[User's question",
+    "[Assistant's correct",
+    "[Instructions]:",
+    "[Similar question",
 )
-
-
-def _preamble(template: Template) -> str:
-    """Shows what no single demo can: follow-ups, instructions, and that chats are separate."""
-    plant = "A snake plant is a good choice. It copes with low light and needs little water."
-    turns = [
-        ("Which plant would suit my dark hallway?", plant),
-        ("How often does it need that?", "Water a snake plant every two or three weeks."),
-        ("Sorry, I meant a fern.", "Water a fern about twice a week, so that its soil stays damp."),
+# A label that says what kind of answer follows steers a base model more than a role name does.
+_LABELS = Template(
+    before_question="[User's question]: ",
+    before_answer="\n\n[Assistant's correct, helpful answer]: ",
+    after_answer="\n\n",
+    stops=_MARKERS,
+    markers=_MARKERS,
+    opening="[New conversation]\n\n",
+    around_system=("[Instructions]: ", "\n\n"),
+    around_note=("[Similar question, with its answer]: ", "\n\n"),
+)
+# Model-written. They show what no single demo can: follow-ups, instructions, and a fresh start.
+_CHATS = {
+    "": [
+        ("Which plant would suit my dark hallway?", "A snake plant, since it needs little light."),
+        ("How often should I water it?", "Water a snake plant every two or three weeks."),
+        ("Sorry, I meant a fern.", "Water a fern about twice a week, to keep its soil damp."),
         ("Briefer.", "Twice a week."),
-        ("Where did I say it would go?", "In your dark hallway."),
-    ]
-    pirate = "You are a pirate. End each reply with Arr!"
-    return (
-        "These are separate conversations between different users and a helpful AI assistant. "
-        "Its answers are accurate and complete, and follow instructions exactly.\n"
-        + template.opening
-        + "".join(template.turn(*turn) for turn in turns)
-        + template.opening
-        + pirate.join(template.around_system)
-        + template.turn("Which plant do I own?", "I don't know, matey. Ye haven't told me. Arr!")
-    )
-
-
-DEFAULT = replace(_TAGS, preamble=_preamble(_TAGS))
+        ("Where did I say it would go?", "You said it would go in your hallway."),
+    ],
+    "Put every reply in quotation marks.": [
+        ("Which plant do I own?", "\"I don't know. You haven't told me in this conversation.\""),
+        ("Write a sign saying that the lift is broken.", '"The lift is out of order."'),
+        ("Not the lift, the escalator.", '"The escalator is out of order."'),
+    ],
+}
+DEFAULT = replace(
+    _LABELS,
+    preamble="".join(
+        _LABELS.start(system) + "".join(starmap(_LABELS.turn, turns))
+        for system, turns in _CHATS.items()
+    ),
+)
 NAMED = {"paper": PAPER, "default": DEFAULT}
 
 

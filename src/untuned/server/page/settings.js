@@ -30,7 +30,7 @@ function editSettings() {
   const fields = $("#settings-dialog form").elements;
   for (const name of names) {
     Object.assign(fields[name], { value: chosen[name] ?? "" });
-    if (name in server) fields[name].placeholder = server[name];
+    if (name in server) fields[name].placeholder = server[name] ?? "The method's own";
   }
   openDialog($("#settings-dialog"), () => {
     chosen = Object.fromEntries(names.map((name) => [name, fields[name].value.trim()]));
