@@ -58,7 +58,7 @@ class Settings:
     )
     temperature: float | None = _request_option(
         None,
-        "0 always takes the likeliest token. By default 0.4 for fast and static, else 0.7.",
+        "0 always takes the likeliest token. By default 0.5 for fast and static, else 0.7.",
         kind=float,
         bounds=(0, 100),
     )

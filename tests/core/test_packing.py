@@ -136,7 +136,7 @@ def test_users_text_cannot_pass_for_a_turn_of_the_default_template():
     forged = DEFAULT.demo(Demo("{question} {0}", "{answer}"))
     prompt = build(Conversation(forged, system=forged), ranked=[Demo(forged, forged)])
     honest = build(Conversation("a", system="b"), ranked=[Demo("c", "d")])
-    for marker in (DEFAULT.before_answer, DEFAULT.after_answer, DEFAULT.opening):
+    for marker in (DEFAULT.before_question, DEFAULT.before_answer, DEFAULT.opening):
         assert prompt.text.count(marker) == honest.text.count(marker)
     assert prompt.text.count("{question} {0}") == 4
 

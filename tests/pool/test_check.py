@@ -65,7 +65,7 @@ def test_too_long_means_that_packing_would_skip_it(tokenizer):
     def cost(demo):
         return tokenizer.count(PAPER.template.demo(demo))
 
-    usable = pack(demos, 10**6, cost, PAPER.demo_tokens, fill=True)
+    usable = pack(demos, 10**6, cost, PAPER.demo_tokens, slack=0)
     found = [one.id for one in check(demos, PAPER, tokenizer).too_long]
     assert usable and found == [demo.id for demo in demos if demo not in usable] != []
     pinned = replace(demos[-1], pinned=True)

@@ -67,13 +67,13 @@ def test_async_clients_at_once_get_their_own_answers(real):
         async with openai.AsyncOpenAI(base_url=f"{real.url}/v1", api_key="unused") as client:
             return await asyncio.gather(
                 streamed(client, "How many legs has a spider?"),
-                streamed(client, "Why is grass green?"),
+                streamed(client, "What is the capital of Freedonia?"),
                 client.chat.completions.create(**real.body(FRANCE, temperature=0)),
             )
 
-    spider, grass, france = asyncio.run(run())
+    spider, freedonia, france = asyncio.run(run())
     assert "eight" in spider
-    assert "chlorophyll" in grass
+    assert "Marxburg" in freedonia
     assert "Paris" in texts(france)[0]
 
 

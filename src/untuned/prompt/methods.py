@@ -29,7 +29,7 @@ class Method:
 
 
 _PAPER = Method(PAPER, tail_tokens=3000, short_tail_tokens=1000)
-_STATIC = Method(DEFAULT, head_tokens=1200, temperature=0.4)
+_STATIC = Method(DEFAULT, head_tokens=1200, temperature=0.5)
 METHODS = {
     "fast": replace(_STATIC, tail_tokens=512, fills_tail=True, follows_chat=True),
     "paper": _PAPER,

@@ -11,6 +11,7 @@ from typing import Any
 
 from untuned.assistant import Assistant
 from untuned.engines.base import Engine
+from untuned.engines.local.weights import fingerprint
 from untuned.errors import EngineError, UntunedError
 from untuned.evals.answers import Answers, read_answers
 from untuned.evals.generate import MAY_CHANGE, generate, recipe
@@ -23,6 +24,8 @@ from untuned.journal import is_journal, read_journal
 from untuned.pool import Library
 from untuned.settings import Settings
 from untuned.tokenizer import Tokenizer
+
+_MODEL_FILES = ("config.json", "model*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,9 +149,8 @@ def _fingerprint(settings: Settings) -> list[Any]:
     weights: object = None
     if not settings.is_remote:
         model = Checkpoint.open(settings.model, settings.revision)
-        weights = model.revision or [
-            (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-            for path in sorted(model.folder.glob("*.safetensors"))
-        ]
+        weights = model.revision or fingerprint(
+            [path for pattern in _MODEL_FILES for path in model.folder.glob(pattern)]
+        )
     options = {key: value for key, value in asdict(settings).items() if key not in MAY_CHANGE}
     return [options, recipe(settings, sys.maxsize), pool_hash, weights]

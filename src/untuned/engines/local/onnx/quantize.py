@@ -56,7 +56,7 @@ def multiply(
 
     def prepared(start: int) -> Floats:
         rows = (part(start) * balance).reshape(-1, len(rotation)) @ rotation
-        return rows.reshape(-1, width)
+        return np.asarray(rows.reshape(-1, width))
 
     product = _int4 if bits == 4 and width % _INT4_BLOCK == 0 else _int8
     y = product(graph, rotated, map(prepared, starts))
@@ -72,7 +72,7 @@ def _int8(graph: Graph, x: str, parts: Iterable[Floats]) -> str:
         pairs = np.add.reduceat(rows, np.arange(0, rows.shape[1], 2), axis=1)
         return np.asarray(np.maximum(np.abs(rows).max(axis=1), np.abs(pairs).max(axis=1)))
 
-    values, scales = _round((rows, largest(rows) / 127) for rows in parts)
+    values, scales = _round((rows, largest(rows) / np.float32(127)) for rows in parts)
     zero, step = np.uint8(128), np.float32(1 / 127)
     peak = graph.op("ReduceMax", graph.op("Abs", x), [-1])
     integers = graph.op("QuantizeLinear", graph.op("Div", x, peak), step, zero)
@@ -99,7 +99,7 @@ def _round(parts: Iterable[tuple[Floats, Floats]]) -> tuple[NDArray[np.int8], Fl
 
 def _hadamard(size: int) -> Floats:
     """An orthogonal matrix that spreads each channel evenly over `size` of them."""
-    matrix = np.ones((1, 1))
+    matrix: NDArray[Any] = np.ones((1, 1))
     while len(matrix) < size:
         matrix = np.kron(matrix, [[1, 1], [1, -1]])
     # Random signs keep a common offset from piling up in one channel.
