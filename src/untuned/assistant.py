@@ -38,6 +38,7 @@ class Assistant:
         self._tokenizer: Tokenizer | None = None
         self._engine: Engine | None = None
         self._context: int | None = None
+        self._can_search = False
         self._closed = False
 
     def ask(self, messages: Messages, **overrides: Any) -> Reply:
@@ -167,10 +168,11 @@ class Assistant:
 
     def _load_prompt_parts(self, settings: Settings) -> None:
         _ = self.tokenizer, self.context
-        if settings.method != "chat-template":
+        if settings.method != "chat-template" and not self._can_search:
             method = method_for(settings, self.context)
             if method.tail_tokens and method.tail == "retrieved":
                 self.library.load()
+                self._can_search = True
 
     def _prompt(self, chat: Conversation, settings: Settings, exclude: Exclude | None) -> Prompt:
         if settings.method == "chat-template":

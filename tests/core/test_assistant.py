@@ -90,9 +90,10 @@ def test_a_follow_up_retrieves_from_the_conversation(assistant):
 
 
 def test_a_long_chat_stays_cached_and_still_finds_a_close_match(home):
-    Pool("shop").add("When does the bakery open on Sundays?", "At 9:15.")
+    shop = Pool("shop")
+    shop.add("When does the bakery open on Sundays?", "At 9:15.")
     chat, uncached = [], []
-    with Assistant(SMALL_MODEL, pool=["starter", "shop"]) as assistant:
+    with Assistant(SMALL_MODEL, pool=["starter", shop]) as assistant:
         previous = ()
         for question in [
             *(f"Tell me more about part {i}." for i in range(20)),

@@ -6,7 +6,6 @@ import typer
 
 from untuned.cli.options import JsonFlag, Options, with_options
 from untuned.cli.output import note, show_json
-from untuned.progress import task
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -67,8 +66,8 @@ def serve(
     with listen(access) as listener, Assistant(**options) as assistant:
         assistant.load()
         if not assistant.settings.is_remote:
-            with task("Reading the fixed demos"):
-                assistant.ask("Hello.", max_tokens=1, tail_tokens=0)
+            # Puts the head in the cache, so that the first client does not wait for it.
+            assistant.ask("Hello.", max_tokens=1, tail_tokens=0)
         url = url_of(listener)
 
         def announce() -> None:

@@ -11,6 +11,7 @@ class Stopper:
 
     def __init__(self, stops: Iterable[str]) -> None:
         self._stops = [stop for stop in stops if stop]
+        self._first_letters = frozenset(stop[0] for stop in self._stops)
         self._held = ""
         self._started = False
         self.stopped = False
@@ -20,6 +21,8 @@ class Stopper:
         if self.stopped:
             return ""
         self._held += text
+        if self._first_letters.isdisjoint(self._held):
+            return self._release(len(self._held))
         if (start := self._first_stop()) is not None:
             self.stopped = True
             return self._release(start)

@@ -34,6 +34,7 @@ class Library:
         self.retriever = os.fspath(retriever)
         self._lock = threading.Lock()
         self._index: Index | None = None
+        self._head: tuple[object, list[Demo]] = None, []
 
     def load(self) -> None:
         """Get ready to search: load the retriever and embed the questions that are new."""
@@ -59,12 +60,11 @@ class Library:
     def head_order(self, k: int) -> list[Demo]:
         """Every pinned demo, then `k` others in an order that later additions do not change."""
         with self._reading() as stores:
-            pinned = [demo for store in stores for demo in store.head(pinned=True)]
-            others: list[Demo] = []
-            # The starter leads, so that adding to a small pool of one's own leaves the head alone.
-            for store in sorted(stores, key=lambda store: store.name != STARTER):
-                others += store.head(pinned=False, limit=k - len(others))
-        return _distinct(pinned + others)
+            version, (known, order) = (k, *(store.stamp for store in stores)), self._head
+            if version != known:
+                order = _head_order(stores, k)
+                self._head = version, order
+        return list(order)
 
     def fingerprint(self) -> str:
         """Sixteen hex digits that change when the demos do."""
@@ -140,6 +140,15 @@ class Library:
             if self._index is None:
                 self._index = Index(self.retriever)
             yield self._index
+
+
+def _head_order(stores: Sequence[Store], k: int) -> list[Demo]:
+    pinned = [demo for store in stores for demo in store.head(pinned=True)]
+    others: list[Demo] = []
+    # The starter leads, so that adding to a small pool of one's own leaves the head alone.
+    for store in sorted(stores, key=lambda store: store.name != STARTER):
+        others += store.head(pinned=False, limit=k - len(others))
+    return _distinct(pinned + others)
 
 
 def _distinct(demos: Iterable[Demo]) -> list[Demo]:

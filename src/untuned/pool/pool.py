@@ -46,6 +46,10 @@ class Pool:
     def __repr__(self) -> str:
         return f"Pool({self.name!r})"
 
+    def __fspath__(self) -> str:
+        """Lets a pool stand wherever its name or path can, as in `Assistant(pool=pool)`."""
+        return self.name
+
     @classmethod
     def names(cls) -> list[str]:
         """The names of all stored pools."""

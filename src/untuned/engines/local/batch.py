@@ -1,11 +1,13 @@
 """The sequences being written now: how one joins, and the step they all take together."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from untuned import progress
 from untuned.engines.job import Job
 from untuned.engines.local.cache import PrefixCache
 from untuned.engines.local.runner import Runner
@@ -64,23 +66,10 @@ class Batch:
         repeatable = job.sampling.seed is not None or job.sampling.temperature == 0
         cached = self._cache.open(ids, self._longest(_length(job)), exact=repeatable)
         if cached < len(ids) or request.logits is None:
-            head = ids[: job.prompt.head_tokens]
-            # After a cut, most of a head is already here, and is not worth a file of its own.
-            is_new = cached < len(head) // 2
-            if is_new and self._runner.restore(row, head):
-                self._cache.wrote(row, head, 0)
-                cached, is_new = len(head), False
-            cached = _resume_at(cached, len(ids))
-            if request.logits is None:
-                job.cached_tokens = cached
-            for logits in self._prefill(row, ids, cached, keep_from=len(ids) - 1):
-                if abandoned():
-                    self._cache.close(row)
-                    return
-                request.logits = logits
-            if is_new:
-                self._runner.save(row, head)
-        assert request.logits is not None
+            request.logits = self._read_prompt(job, row, cached, abandoned)
+        if request.logits is None:
+            self._cache.close(row)
+            return
         index = request.started
         sample = Sample(job, index, Sampler(job.sampling, index), Detokenizer(self._tokenizer, ids))
         self.samples.append(sample)
@@ -133,6 +122,29 @@ class Batch:
             job.fail(error)
         self.samples = []
         self._cache.clear()
+
+    def _read_prompt(
+        self, job: Job, row: int, cached: int, abandoned: Callable[[], bool]
+    ) -> "Logits | None":
+        """The logits at the prompt's end, or None if it was abandoned on the way."""
+        ids = job.prompt.ids
+        head = ids[: job.prompt.head_tokens]
+        # After a cut, most of a head is already here, and is not worth a file of its own.
+        is_new = cached < len(head) // 2
+        if is_new and self._runner.restore(row, head):
+            self._cache.wrote(row, head, 0)
+            cached, is_new = len(head), False
+        cached = _resume_at(cached, len(ids))
+        if job.cached_tokens is None:
+            job.cached_tokens = cached
+        with progress.task("Reading the fixed demos") if is_new else nullcontext():
+            for chunk in self._prefill(row, ids, cached, keep_from=len(ids) - 1):
+                if abandoned():
+                    return None
+                logits = chunk
+            if is_new:
+                self._runner.save(row, head)
+        return logits
 
     def _prefill(
         self, row: int, ids: Sequence[int], start: int, keep_from: int
