@@ -1,5 +1,6 @@
 """Make a base language model answer like an assistant, with retrieved examples."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from untuned.pool import Pool
 
 __all__ = ["Assistant", "Demo", "Message", "Pool", "Prompt", "Reply", "UntunedError"]
+
+# ONNX Runtime reports its use to Microsoft unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that `untuned --help` does not wait for NumPy.
 _LAZY = {"Assistant": "untuned.assistant", "Pool": "untuned.pool"}

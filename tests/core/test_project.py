@@ -2,6 +2,9 @@
 
 import ast
 import json
+import os
+import subprocess
+import sys
 from collections import Counter
 
 from support import ROOT, SMALL_MODEL
@@ -35,6 +38,14 @@ def test_each_layer_imports_only_from_those_before_it():
                 paths = [(prefix + alias.name).split(".") for alias in node.names]
                 upward += [(file, p) for p in paths if p[0] == "untuned" and level[p[1]] > own]
     assert upward == []
+
+
+def test_onnx_runtime_is_told_to_send_no_telemetry():
+    env = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    code = (
+        "import os, untuned.engines.local.onnx.session; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "1\n"
 
 
 def test_the_starter_pool_is_large_distinct_and_mostly_of_middling_length():
