@@ -63,10 +63,12 @@ def _table(
     return Table(
         title,
         [Column("Name"), Column("Questions"), *columns],
-        [
-            [name, max(one.questions for one in row if one), *row]
-            for name, row in cells.items()
-            if any(row)
-        ],
+        [[name, _questions(metrics[0], row), *row] for name, row in cells.items() if any(row)],
         notes,
     )
+
+
+def _questions(metric: Metric, row: Sequence[Estimate | None]) -> int | str:
+    counts = [one.questions for one in row if one]
+    # Safe and unsafe questions are separate groups, so no one figure counts them all.
+    return ", ".join(map(str, counts)) if metric.topic == REFUSALS else max(counts)
