@@ -56,7 +56,7 @@ WORK = {
 
 
 def contender(name, samples_or_clients):
-    """How to start it, or None if it cannot do that work."""
+    """How to start it."""
     if name.startswith("llama.cpp"):
         flash = "on" if name.endswith("flash") else "off"
         return partial(contenders.llama_cpp, flash=flash, slots=samples_or_clients)
