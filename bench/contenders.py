@@ -121,12 +121,13 @@ def transformers_loop(args, folder):
         started, ids = time.perf_counter(), torch.tensor([question.ids])
         if surplus := cache.get_seq_length() - shared_length(cached, question.ids[:-2]):
             cache.crop(-surplus)
-        model.base_model(ids[:, cache.get_seq_length() : -1], past_key_values=cache)
+        model.base_model(ids[:, cache.get_seq_length() : -1], cache=cache)
         first, cached = time.perf_counter() - started, question.ids
         cache.batch_repeat_interleave(n)
         lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
         sampling = {"do_sample": True, "temperature": 0.7, "top_k": 0, "pad_token_id": 0}
-        model.generate(ids.repeat(n, 1), past_key_values=cache, **lengths, **sampling)
+        ids = ids.repeat(n, 1)
+        model.generate(ids, attention_mask=torch.ones_like(ids), cache=cache, **lengths, **sampling)
         cache.batch_select_indices(torch.tensor([0]))
         return Timing(first, time.perf_counter() - started)
 
